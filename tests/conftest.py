@@ -1,0 +1,59 @@
+"""Fixtures that several test files use."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from contract import FUNCTIONS
+from hmmfast import _runtime
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    # `isa` holds no state that one example could leave for the next.
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_runtime.AVAILABLE)
+def isa(request, monkeypatch):
+    """Run the test once for each instruction set that this CPU has."""
+    monkeypatch.setattr(_runtime, "kernels", _runtime.load_kernels(request.param))
+    return request.param
+
+
+@pytest.fixture(params=FUNCTIONS)
+def function(request):
+    """Run the test once for each public function, by name."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's data, kept beside the checkout and not in it."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture
+def python():
+    """Run a new interpreter, which must succeed, and return what it printed."""
+
+    def run(*arguments, code=None):
+        if code is not None:
+            arguments = ("-c", textwrap.dedent(code), *arguments)
+        # -P keeps the checkout's uncompiled package off the path.
+        command = [sys.executable, "-P", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
