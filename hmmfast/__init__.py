@@ -1,0 +1,38 @@
+"""Fast, exact hidden Markov models.
+
+The functions here take emission log-likelihoods and load NumPy only. The estimators are in
+`hmmfast.hmm`.
+"""
+
+from hmmfast._functions import (
+    Backward,
+    BestPath,
+    ExpectedCounts,
+    Forward,
+    StateProbs,
+    backward,
+    expected_counts,
+    filtered,
+    forward,
+    posteriors,
+    score,
+    viterbi,
+)
+from hmmfast._runtime import __version__, show_config
+
+__all__ = [
+    "Backward",
+    "BestPath",
+    "ExpectedCounts",
+    "Forward",
+    "StateProbs",
+    "__version__",
+    "backward",
+    "expected_counts",
+    "filtered",
+    "forward",
+    "posteriors",
+    "score",
+    "show_config",
+    "viterbi",
+]

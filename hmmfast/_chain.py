@@ -1,0 +1,207 @@
+"""A Markov chain's start and transitions, checked: dense, sparse, or one matrix a step."""
+
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmfast import _runtime
+from hmmfast._batch import Array, Batch, is_list_of, real_array, with_one_layout
+
+MAX_STATES = 1 << 14
+MAX_SPARSE_STATES = 1 << 24
+
+
+def sum_tolerance(n_terms: int) -> float:
+    """How far from one a distribution may sum: enough for float32, or six printed decimals."""
+    return min(1e-5 + 5e-7 * n_terms, 5e-3)
+
+
+def _refuse_weights(rows: Array, name: str, log: bool, tolerance: float) -> None:
+    """Raise if the vector is not a distribution, or the matrix has a row that is not."""
+    for wrong, reason in (
+        (np.isnan(rows) | (rows == np.inf), "is not allowed"),
+        (
+            np.logical_and(not log, rows < 0),
+            "is not a probability; if these are log-probabilities, pass log=True",
+        ),
+    ):
+        if wrong.any():
+            where = np.unravel_index(wrong.argmax(), rows.shape)
+            raise ValueError(f"{name}[{', '.join(map(str, where))}] = {rows[where]} {reason}")
+    if not log:
+        _refuse_sums(rows, name, tolerance)
+
+
+def _refuse_sums(rows: Any, name: str, tolerance: float) -> None:
+    with np.errstate(over="ignore"):
+        sums = np.ravel(rows.sum(axis=rows.ndim - 1, dtype=np.float64))
+        wrong = np.abs(sums - 1) > tolerance
+        if not wrong.any():
+            return
+        if rows.ndim == 1:
+            raise ValueError(f"{name} must sum to 1, but sums to {sums[0]:.8g}")
+        transposed = np.all(np.abs(rows.sum(axis=0) - 1) <= tolerance)
+    raise ValueError(
+        f"{name} rows must sum to 1, but row {wrong.argmax()} sums to {sums[wrong][0]:.8g}"
+        + (
+            f". Its columns sum to 1: pass its transpose, since {name}[i, j] is P(j given i)"
+            if transposed
+            else ""
+        )
+    )
+
+
+def _is_sparse(matrix: object) -> bool:
+    # Whoever has a sparse matrix has imported SciPy; we need not.
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(matrix))
+
+
+class Chain:
+    """The start and the transitions, as the kernels take them.
+
+    Parameters
+    ----------
+    start, trans
+        Probabilities or, with `log`, log-weights that need not be normalised.
+    names
+        What error messages call the two.
+    batch
+        The data. With it, `trans` may hold one matrix for each of its steps.
+    """
+
+    entries: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None  # of sparse values
+    moves: Array | list[Array] | None = None  # a flattened matrix a step
+
+    def __init__(
+        self,
+        start: Any,
+        trans: Any,
+        log: bool = False,
+        names: tuple[str, str] = ("start", "trans"),
+        batch: Batch | None = None,
+    ) -> None:
+        self.log, self.names = log, names
+        start = real_array(start, names[0])
+        if start.ndim != 1 or not start.size:
+            raise ValueError(f"{names[0]} must have one entry a state, but has shape {start.shape}")
+        self.n_states = n = len(start)
+        self.tolerance = sum_tolerance(n)
+        sparse = type(trans) is not np.ndarray and _is_sparse(trans)
+        if n > (MAX_SPARSE_STATES if sparse else MAX_STATES):
+            raise ValueError(
+                f"{n} states are more than the limit of {MAX_STATES} for dense transitions, or "
+                f"{MAX_SPARSE_STATES} for a SciPy sparse matrix"
+            )
+        self.start, _ = self._checked(start, names[0])
+        if sparse:
+            self._take_sparse(trans)
+        elif batch is not None and batch.form == "list" and is_list_of(trans, 3):
+            self._take_list_of_moves(trans, batch)
+        elif (trans := real_array(trans, names[1])).shape == (n, n):
+            self.values, self.n_nonzero = self._checked(trans, names[1])
+        elif batch is not None and trans.ndim > 2:
+            self._take_moves(trans, batch)
+        else:
+            self._refuse_shape(trans.shape, (n, n))
+
+    def _checked(self, rows: Array, name: str) -> tuple[NDArray[np.float64], int]:
+        rows = np.ascontiguousarray(rows, np.float64)
+        n_nonzero = _runtime.kernels.count_nonzero(rows, self.log, self.tolerance)
+        if n_nonzero < 0:
+            _refuse_weights(rows, name, self.log, self.tolerance * (1 - 1e-6))
+        return rows, n_nonzero
+
+    def _refuse_shape(self, shape: tuple[int, ...], wanted: object) -> NoReturn:
+        raise ValueError(
+            f"{self.names[1]} has shape {shape}, but must have shape {wanted}, "
+            f"as {self.names[0]} has {self.n_states} states"
+        )
+
+    def _take_sparse(self, trans: Any) -> None:
+        name = self.names[1]
+        if trans.shape != (self.n_states, self.n_states):
+            self._refuse_shape(trans.shape, (self.n_states, self.n_states))
+        self._format, self._pattern = trans.format, trans.tocsr(copy=True)
+        self._pattern.check_format()
+        self._pattern.sum_duplicates()
+        self.values = np.ascontiguousarray(real_array(self._pattern.data, name), np.float64)
+        self.n_nonzero = len(self.values)
+        rows = np.repeat(np.arange(self.n_states, dtype=np.int32), np.diff(self._pattern.indptr))
+        self.entries = rows, self._pattern.indices.astype(np.int32)
+        wrong = ~((self.values < np.inf) & (self.values >= (-np.inf if self.log else 0)))
+        if wrong.any():
+            row = rows[wrong.argmax()]
+            _refuse_weights(self._pattern[[row]].toarray()[0], f"{name}[{row}]", self.log, np.inf)
+        if not self.log:
+            _refuse_sums(self._pattern, name, self.tolerance)
+
+    def _flattened(self, matrices: Array, lead: tuple[int, ...], may_lack_last: bool) -> Array:
+        n = self.n_states
+        shorter = (*lead[:-1], lead[-1] - may_lack_last, n, n)
+        if matrices.shape not in ((*lead, n, n), shorter):
+            self._refuse_shape(matrices.shape, f"{(n, n)} or, for a matrix a step, {(*lead, n, n)}")
+        self.n_nonzero = n * n
+        return matrices.reshape(*matrices.shape[:-2], n * n)
+
+    def _take_moves(self, trans: Array, batch: Batch) -> None:
+        if batch.form == "list":
+            self._refuse_shape(
+                trans.shape, "(K, K), or be a list with a (T, K, K) for each sequence"
+            )
+        may_lack_last = batch.form == "padded" or len(batch.lengths) == 1
+        self.moves = self._flattened(trans, batch.arrays[0].shape[:-1], may_lack_last)
+
+    def _take_list_of_moves(self, trans: list[Any], batch: Batch) -> None:
+        if len(trans) != len(batch.lengths):
+            raise ValueError(
+                f"{self.names[1]} lists {len(trans)} sequences, but {batch.name} lists "
+                f"{len(batch.lengths)}"
+            )
+        self.moves = with_one_layout(
+            [
+                self._flattened(real_array(matrices, self.names[1]), (length,), True)
+                for matrices, length in zip(trans, batch.lengths.tolist(), strict=True)
+            ]
+        )
+
+    def refuse_moves(self, batch: Batch) -> None:
+        """Find the matrix that the kernels refused, and raise."""
+        assert self.moves is not None
+        n, tolerance = self.n_states, self.tolerance * (1 - 1e-6)
+
+        def is_bad(block: Array) -> Array:
+            rows = block.reshape(-1, n, n)
+            fine = (rows < np.inf).all(axis=2)
+            if not self.log:
+                sums = rows.sum(axis=2, dtype=np.float64)
+                fine &= (rows >= 0).all(axis=2) & (np.abs(sums - 1) <= tolerance)
+            return ~fine
+
+        for sequence, rows in enumerate(batch.views(self.moves, range(len(batch.lengths)))):
+            used = rows[: max(batch.lengths[sequence] - 1, 0)]
+            with np.errstate(all="ignore"):
+                found = Batch(used).locate(is_bad)
+            if found:
+                name = f"sequence {sequence}, step {found[1]}: {self.names[1]}"
+                _refuse_weights(used[found[1]].reshape(n, n), name, self.log, tolerance)
+
+    def new_move_counts(self) -> Array | list[Array] | None:
+        """Zeros in the form of the stepwise matrices, if that is what the chain has."""
+        if isinstance(self.moves, list):
+            return with_one_layout([np.zeros(rows.shape) for rows in self.moves])
+        return None if self.moves is None else np.zeros(self.moves.shape)
+
+    def like_trans(self, counts: Any) -> Any:
+        """Flat counts of transitions, in the form in which the transitions came."""
+        n = self.n_states
+        if isinstance(counts, list):
+            return [self.like_trans(rows) for rows in counts]
+        if self.entries is None:
+            return counts.reshape(*counts.shape[:-1], n, n)
+        pattern = self._pattern
+        return type(pattern)((counts, pattern.indices, pattern.indptr), (n, n)).asformat(
+            self._format
+        )

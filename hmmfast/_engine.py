@@ -1,0 +1,191 @@
+"""The engine's operations, for any emission family: allocate the results and run the kernels.
+
+Each takes a chain, an emitter and a batch. It returns one log-probability a sequence, and rows
+laid out like the batch's outputs. `labels` fixes the state of some steps, with -1 elsewhere.
+"""
+
+import bisect
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmfast import _pieces, _runtime
+from hmmfast._batch import Array, Batch
+from hmmfast._chain import Chain
+from hmmfast._pieces import Floats, Integers
+from hmmfast._request import Emitter, Request, Task
+
+__all__ = ["GIVEN", "Emitter", "Expectation"]
+
+
+def _refuse_log_emit(batch: Batch) -> None:
+    if found := batch.locate(lambda block: ~(block < np.inf)):
+        sequence, step, state, value = found
+        raise ValueError(
+            f"{batch.name} is {'NaN' if math.isnan(value) else '+inf'} in sequence {sequence}, "
+            f"step {step}, state {state}; a log-likelihood must be finite or -inf"
+        )
+
+
+GIVEN = Emitter("given", (), _refuse_log_emit)
+
+
+class Expectation(NamedTuple):
+    """An E-step. All but `log_prob` and `probs` are summed over the batch."""
+
+    log_prob: Floats
+    start: Floats
+    trans: Any
+    statistics: tuple[Floats, ...]
+    probs: Floats | None
+
+
+def _run(request: Request) -> tuple[Floats, Any, tuple[tuple[int, ...], ...]]:
+    if request.n_threads is not None:
+        _runtime.check_n_threads(request.n_threads)
+    batch = request.batch
+    if (
+        batch.longest <= _pieces.ALWAYS_WHOLE
+        or request.chain is None
+        or batch.longest <= (longest := _pieces.longest_whole(request))
+    ):
+        return _runtime.kernels.run(request)[:3]
+    log_prob, statistics, shapes, _ = _runtime.kernels.run(request, None, longest)
+    long = np.flatnonzero(batch.lengths > longest)
+    log_prob[long], more = _pieces.run_in_pieces(request, long)
+    if statistics is not None and more is not None:
+        statistics += more
+    return log_prob, statistics, shapes
+
+
+def _unpack(
+    emitter: Emitter, flat: Floats, shapes: tuple[tuple[int, ...], ...]
+) -> tuple[Floats, ...]:
+    """A family's statistics, from the end of the flat array."""
+    parts = []
+    start = len(flat) - sum(map(math.prod, shapes))
+    for shape in shapes:
+        parts.append(flat[start : (start := start + math.prod(shape))].reshape(shape))
+    if emitter.kernel == "categorical":  # a padded row a symbol, then one for missing symbols
+        return (parts[0][:-1, : len(emitter.parameters[0])].T.copy(),)
+    return tuple(parts)
+
+
+def score(chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None) -> Floats:
+    """log P(x_1..x_T)."""
+    return _run(Request("score", chain, emitter, batch, n_threads))[0]
+
+
+def _lattice(
+    task: Task, padding: float, chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None
+) -> tuple[Floats, Floats]:
+    output = batch.new_output((chain.n_states,), np.float64, padding)
+    return _run(Request(task, chain, emitter, batch, n_threads, output))[0], output
+
+
+def forward(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """log P(x_1..x_t, state_t)."""
+    return _lattice("forward", -np.inf, chain, emitter, batch, n_threads)
+
+
+def backward(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """log P(x_{t+1}..x_T given state_t)."""
+    return _lattice("backward", -np.inf, chain, emitter, batch, n_threads)
+
+
+def best_prefixes(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """Viterbi's lattice: the log-probability of x_1..x_t and the best path to state_t."""
+    return _lattice("best_prefixes", -np.inf, chain, emitter, batch, n_threads)
+
+
+def filtered(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """P(state_t given x_1..x_t)."""
+    log_prob, probs = _lattice("filter", 0, chain, emitter, batch, n_threads)
+    if len(impossible := (log_prob == -np.inf).nonzero()[0]):
+        for rows in batch.views(probs, impossible):
+            rows[:] = 0
+    return log_prob, probs
+
+
+def posteriors(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """P(state_t given x_1..x_T)."""
+    return _lattice("smooth", 0, chain, emitter, batch, n_threads)
+
+
+def viterbi(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Integers]:
+    """The likeliest path."""
+    path = batch.new_output((), np.int64, -1)
+    output = path[..., None] if path.ndim == 2 else path
+    return _run(Request("decode", chain, emitter, batch, n_threads, output))[0], path
+
+
+def expect(
+    chain: Chain,
+    emitter: Emitter,
+    batch: Batch,
+    n_threads: int | None = None,
+    keep_probs: bool = False,
+    labels: Array | None = None,
+    weights: Floats | None = None,
+) -> Expectation:
+    """Expected starts, transitions and sufficient statistics, weighted by sequence."""
+    n = chain.n_states
+    probs = batch.new_output((n,), np.float64, 0) if keep_probs else None
+    if labels is not None and batch.form == "padded":
+        labels = labels[..., None]
+    if weights is not None:
+        weights = np.ascontiguousarray(weights, np.float64)
+    move_counts = chain.new_move_counts()
+    log_prob, flat, shapes = _run(
+        Request("count", chain, emitter, batch, n_threads, probs, labels, weights, move_counts)
+    )
+    trans = chain.like_trans(
+        flat[n : n + chain.values.size] if move_counts is None else move_counts
+    )
+    return Expectation(log_prob, flat[:n], trans, _unpack(emitter, flat, shapes), probs)
+
+
+def log_emissions(emitter: Emitter, batch: Batch, n_threads: int | None = None) -> Floats:
+    """log P(x_t given state)."""
+    output = batch.new_output((len(emitter.parameters[0]),), np.float64, -np.inf)
+    _run(Request("evaluate", None, emitter, batch, n_threads, output))
+    return output
+
+
+def emission_statistics(
+    emitter: Emitter, batch: Batch, probs: Array, n_threads: int | None = None
+) -> tuple[Floats, ...]:
+    """A family's sufficient statistics under the given posteriors."""
+    probs, shape = np.asarray(probs, np.float64), (batch.n_rows, len(emitter.parameters[0]))
+    if batch.form == "padded":
+        shape = batch.arrays[0].shape[:2] + shape[1:]
+    if probs.shape != shape:
+        raise ValueError(f"the posteriors have shape {probs.shape}, but must have shape {shape}")
+    return _unpack(emitter, *_run(Request("collect", None, emitter, batch, n_threads, probs))[1:])
+
+
+def first_impossible_step(
+    chain: Chain, emitter: Emitter, batch: Batch, sequence: int, labels: Array | None = None
+) -> int:
+    """The step at which an impossible sequence runs out of paths."""
+    rows = batch.sequence(sequence)
+    known = None if labels is None else next(batch.views(labels, [sequence]))
+
+    def is_impossible(step: int) -> bool:
+        prefix = Request("score", chain, emitter, Batch(rows[: step + 1]), None, labels=known)
+        return bool(_run(prefix)[0][0] == -np.inf)
+
+    return bisect.bisect_left(range(len(rows)), True, key=is_impossible)

@@ -1,0 +1,276 @@
+"""The public functions, for code that brings its own emission log-likelihoods."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from numpy.typing import ArrayLike
+
+from hmmfast import _engine
+from hmmfast._batch import Batch
+from hmmfast._chain import Chain
+from hmmfast._engine import GIVEN
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_PARAMETERS = """Parameters
+    ----------
+    start : array_like, shape (K,)
+        P(state_1).
+    trans : array_like or sparse matrix, shape (K, K)
+        ``trans[i, j]`` is P(state_{t+1} = j given state_t = i). For one matrix a step, give it the
+        form of `log_emit` with one more axis: ``trans[t]`` leads from step t to t + 1.
+    log_emit : array_like or list of array_like
+        ``log_emit[t, k]`` is log P(o_t given state_t = k), and may be ``-inf``. One sequence is
+        (T, K). A batch is (sum of T, K) with `lengths`, (N, T, K), or a list of (T, K) arrays.
+    lengths : array_like of int, shape (N,), optional
+        The steps in each sequence. With (N, T, K), the rest is padding, which is never read.
+    log : bool, default False
+        Whether `start` and `trans` are log-weights, which need not be normalised.
+    n_threads : int, optional
+        By default, the cores that the process may use. No result depends on it."""
+
+
+def _with_parameters(function: _Function) -> _Function:
+    function.__doc__ = (function.__doc__ or "").replace("{parameters}", _PARAMETERS)
+    return function
+
+
+class Forward(NamedTuple):
+    """The result of `forward`."""
+
+    log_prob: Any
+    log_alpha: Any
+
+
+class Backward(NamedTuple):
+    """The result of `backward`."""
+
+    log_prob: Any
+    log_beta: Any
+
+
+class StateProbs(NamedTuple):
+    """The result of `filtered` and `posteriors`."""
+
+    log_prob: Any
+    probs: Any
+
+
+class BestPath(NamedTuple):
+    """The result of `viterbi`."""
+
+    log_prob: Any
+    path: Any
+
+
+class ExpectedCounts(NamedTuple):
+    """The result of `expected_counts`."""
+
+    log_prob: Any
+    start: Any
+    trans: Any
+    probs: Any
+
+
+def _prepare(
+    start: ArrayLike, trans: Any, log_emit: Any, lengths: ArrayLike | None, log: bool
+) -> tuple[Chain, Batch]:
+    batch = Batch(log_emit, lengths, "log_emit")
+    chain = Chain(start, trans, log, ("start", "trans"), batch)
+    if batch.form == "list" and not batch.arrays:
+        batch.n_features = chain.n_states
+    if batch.n_features != chain.n_states:
+        raise ValueError(
+            f"log_emit must have a column for each of the {chain.n_states} states, but its shape "
+            f"is {batch.arrays[0].shape}"
+        )
+    return chain, batch
+
+
+def _like_input(batch: Batch, log_prob: Any, rows: Any) -> tuple[Any, Any]:
+    return (log_prob.item(), rows) if batch.form == "single" else (log_prob, batch.split(rows))
+
+
+@_with_parameters
+def score(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> Any:
+    """Compute the log-probability of each sequence.
+
+    {parameters}
+
+    Returns
+    -------
+    log_prob : float, or ndarray of shape (N,) for a batch
+        log P(o_1..o_T): 0 for an empty sequence, and ``-inf`` for an impossible one.
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    log_prob = _engine.score(chain, GIVEN, batch, n_threads)
+    return log_prob.item() if batch.form == "single" else log_prob
+
+
+@_with_parameters
+def forward(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> Forward:
+    """Run the forward recursion.
+
+    {parameters}
+
+    Returns
+    -------
+    log_prob : float, or ndarray of shape (N,) for a batch
+        log P(o_1..o_T).
+    log_alpha : ndarray of shape (T, K), or the form of `log_emit`
+        log P(o_1..o_t, state_t = k). Padding holds ``-inf``.
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    return Forward(*_like_input(batch, *_engine.forward(chain, GIVEN, batch, n_threads)))
+
+
+@_with_parameters
+def backward(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> Backward:
+    """Run the backward recursion.
+
+    {parameters}
+
+    Returns
+    -------
+    log_prob : float, or ndarray of shape (N,) for a batch
+        log P(o_1..o_T), from this pass itself.
+    log_beta : ndarray of shape (T, K), or the form of `log_emit`
+        log P(o_{t+1}..o_T given state_t = k). Padding holds ``-inf``.
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    return Backward(*_like_input(batch, *_engine.backward(chain, GIVEN, batch, n_threads)))
+
+
+@_with_parameters
+def filtered(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> StateProbs:
+    """Compute each state's probability from the observations so far, with no look-ahead.
+
+    {parameters}
+
+    Returns
+    -------
+    log_prob : float, or ndarray of shape (N,) for a batch
+        log P(o_1..o_T).
+    probs : ndarray of shape (T, K), or the form of `log_emit`
+        P(state_t = k given o_1..o_t). Padding and impossible sequences hold 0.
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    return StateProbs(*_like_input(batch, *_engine.filtered(chain, GIVEN, batch, n_threads)))
+
+
+@_with_parameters
+def posteriors(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> StateProbs:
+    """Compute each state's probability from the whole sequence.
+
+    {parameters}
+
+    Returns
+    -------
+    log_prob : float, or ndarray of shape (N,) for a batch
+        log P(o_1..o_T).
+    probs : ndarray of shape (T, K), or the form of `log_emit`
+        P(state_t = k given o_1..o_T). Padding and impossible sequences hold 0.
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    return StateProbs(*_like_input(batch, *_engine.posteriors(chain, GIVEN, batch, n_threads)))
+
+
+@_with_parameters
+def viterbi(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> BestPath:
+    """Find the likeliest path of states.
+
+    Equal scores go to the lowest state at the last step, and to the highest before it.
+
+    {parameters}
+
+    Returns
+    -------
+    log_prob : float, or ndarray of shape (N,) for a batch
+        log P(o_1..o_T, path).
+    path : ndarray of shape (T,), or the form of `log_emit` less its last axis
+        The states. Padding and impossible sequences hold -1.
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    return BestPath(*_like_input(batch, *_engine.viterbi(chain, GIVEN, batch, n_threads)))
+
+
+@_with_parameters
+def expected_counts(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> ExpectedCounts:
+    """Compute the E-step of Baum-Welch.
+
+    The counts are also the gradient of the summed `log_prob` in the logs of `start` and `trans`,
+    and in `log_emit`. An impossible sequence has no share in them.
+
+    {parameters}
+
+    Returns
+    -------
+    log_prob : float, or ndarray of shape (N,) for a batch
+        log P(o_1..o_T).
+    start : ndarray of shape (K,)
+        P(state_1 = k given o_1..o_T), summed over the batch.
+    trans : in the form of `trans`
+        P(state_t = i, state_{t+1} = j given o_1..o_T), summed over the steps that share a matrix.
+    probs : ndarray of shape (T, K), or the form of `log_emit`
+        P(state_t = k given o_1..o_T).
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    counts = _engine.expect(chain, GIVEN, batch, n_threads, keep_probs=True)
+    log_prob, probs = _like_input(batch, counts.log_prob, counts.probs)
+    return ExpectedCounts(log_prob, counts.start, counts.trans, probs)

@@ -1,0 +1,1 @@
+"""The compiled kernels: one driver module for each instruction set, from the same sources."""

@@ -1,0 +1,219 @@
+# Reading the caller's arrays into lanes and writing results back, in place and in any layout.
+
+cimport numpy as cnp
+from libc.stdint cimport (
+    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
+
+from hmmfast._kernels.packs cimport Run, Window
+from hmmfast._kernels.vec cimport LANES, load_first, splat, store_between, transpose, vec
+
+
+cdef enum Dtype:
+    FLOAT64
+    FLOAT32
+    INT8
+    INT16
+    INT32
+    INT64
+    UINT8
+    UINT16
+    UINT32
+    UINT64
+
+ctypedef fused Item:
+    double
+    float
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+cdef struct Array:
+    # Rows of a batch. Strides are in bytes.
+    char* data                  # NULL for an array that is absent
+    char** sequences            # where each sequence begins, if they are separate arrays
+    Py_ssize_t padded_stride    # from one sequence to the next, if they are padded
+    Py_ssize_t packed_stride    # a row of sequences that lie end to end
+    Py_ssize_t row_stride
+    Py_ssize_t column_stride
+    Py_ssize_t n_columns
+    Dtype dtype
+    bint backwards              # step 0 is the last row
+    bint between_steps          # a sequence of T steps has T - 1 rows
+
+
+cdef inline Dtype dtype_of(cnp.ndarray array) noexcept:
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
+    if cnp.PyArray_ISFLOAT(array):
+        return FLOAT64 if size == 8 else FLOAT32
+    cdef int doublings = (size > 1) + (size > 2) + (size > 4)
+    return <Dtype>(<int>(INT8 if cnp.PyArray_ISSIGNED(array) else UINT8) + doublings)
+
+
+cdef inline char* row_address(const Array* array, const Run* run, Py_ssize_t step) noexcept nogil:
+    if array.backwards:
+        step = run.sequence_length - 1 - array.between_steps - step
+    if array.sequences != NULL:
+        return array.sequences[run.sequence] + step * array.row_stride
+    return (
+        array.data + run.sequence * array.padded_stride + run.first_row * array.packed_stride
+        + step * array.row_stride
+    )
+
+
+cdef struct Strands:
+    # A window of an array as `count` evenly spaced strands in each lane: all its numbers in one
+    # strand where the rows adjoin, and otherwise one strand a column.
+    Py_ssize_t count
+    Py_ssize_t length
+    Py_ssize_t stride
+    char* first[LANES]
+    Py_ssize_t start[LANES]
+    Py_ssize_t stop[LANES]
+
+
+cdef inline void find_strands(Strands* strands, const Array* array, const Window* window) noexcept nogil:
+    cdef Py_ssize_t row_stride = -array.row_stride if array.backwards else array.row_stride, l
+    cdef bint adjoin = row_stride == array.n_columns * array.column_stride
+    cdef Py_ssize_t a_row = array.n_columns if adjoin else 1
+    strands.count = 1 if adjoin else array.n_columns
+    strands.length = window.n_rows * a_row
+    strands.stride = array.column_stride if adjoin else row_stride
+    for l in range(LANES):
+        strands.first[l] = row_address(array, window.runs[l], window.step[l])
+        strands.start[l] = window.start[l] * a_row
+        strands.stop[l] = window.stop[l] * a_row
+
+
+cdef inline void widen(const Item* p, Py_ssize_t stride, Py_ssize_t n, double* out) noexcept nogil:
+    cdef Py_ssize_t i
+    if stride == sizeof(Item):
+        for i in range(n):
+            out[i] = <double>p[i]
+    else:
+        for i in range(n):
+            out[i] = <double>(<const Item*>(<const char*>p + i * stride))[0]
+
+
+cdef inline void widen_any(
+    Dtype dtype, const char* p, Py_ssize_t stride, Py_ssize_t n, double* out
+) noexcept nogil:
+    if dtype == FLOAT64:
+        widen(<const double*>p, stride, n, out)
+    elif dtype == FLOAT32:
+        widen(<const float*>p, stride, n, out)
+    elif dtype == INT8:
+        widen(<const int8_t*>p, stride, n, out)
+    elif dtype == INT16:
+        widen(<const int16_t*>p, stride, n, out)
+    elif dtype == INT32:
+        widen(<const int32_t*>p, stride, n, out)
+    elif dtype == INT64:
+        widen(<const int64_t*>p, stride, n, out)
+    elif dtype == UINT8:
+        widen(<const uint8_t*>p, stride, n, out)
+    elif dtype == UINT16:
+        widen(<const uint16_t*>p, stride, n, out)
+    elif dtype == UINT32:
+        widen(<const uint32_t*>p, stride, n, out)
+    else:
+        widen(<const uint64_t*>p, stride, n, out)
+
+
+cdef inline void interleave(
+    const double** lanes, const Py_ssize_t* stop, Py_ssize_t length, vec* out, Py_ssize_t stride
+) noexcept nogil:
+    """out[i * stride] = lanes[:][i], with zeros from each lane's `stop` on."""
+    cdef Py_ssize_t common = length, i = 0, l
+    cdef vec square[LANES]
+    for l in range(LANES):
+        common = min(common, stop[l])
+    while i + LANES <= common:
+        for l in range(LANES):
+            square[l] = (<const vec*>(lanes[l] + i))[0]
+        transpose(square)
+        for l in range(LANES):
+            out[(i + l) * stride] = square[l]
+        i += LANES
+    while i < length:
+        for l in range(LANES):
+            square[l] = load_first(lanes[l] + i, stop[l] - i) if stop[l] > i else splat(0)
+        transpose(square)
+        for l in range(LANES):
+            if i + l < length:
+                out[(i + l) * stride] = square[l]
+        i += LANES
+
+
+cdef inline void deinterleave(
+    const vec* block, Py_ssize_t stride, Py_ssize_t length, double** lanes,
+    const Py_ssize_t* start, const Py_ssize_t* stop
+) noexcept nogil:
+    """lanes[:][i] = block[i * stride], from each lane's `start` to its `stop`."""
+    cdef Py_ssize_t common_start = 0, common_stop = length, i, l
+    cdef vec square[LANES]
+    for l in range(LANES):
+        common_start = max(common_start, start[l])
+        common_stop = min(common_stop, stop[l])
+    for i from 0 <= i < length by LANES:
+        if common_start <= i and i + LANES <= common_stop:
+            for l in range(LANES):
+                square[l] = block[(i + l) * stride]
+            transpose(square)
+            for l in range(LANES):
+                (<vec*>(lanes[l] + i))[0] = square[l]
+        else:
+            for l in range(LANES):
+                square[l] = block[min(i + l, length - 1) * stride]
+            transpose(square)
+            for l in range(LANES):
+                if start[l] < i + LANES and i < stop[l]:
+                    store_between(lanes[l] + i, square[l], start[l] - i, stop[l] - i)
+
+
+cdef inline void read_lanes(
+    const Array* array, const Window* window, vec* staging, vec* out
+) noexcept nogil:
+    """out[row * n_columns + column] as doubles, and zeros where a lane has no such row."""
+    cdef Strands strands
+    cdef const double* lanes[LANES]
+    cdef Py_ssize_t strand, l
+    cdef char* first
+    find_strands(&strands, array, window)
+    cdef bint direct = array.dtype == FLOAT64 and strands.stride == sizeof(double)
+    for strand in range(strands.count):
+        for l in range(LANES):
+            first = strands.first[l] + strand * array.column_stride
+            lanes[l] = <double*>first if direct else <double*>staging + l * strands.length
+            if not direct:
+                widen_any(array.dtype, first, strands.stride, strands.stop[l], <double*>lanes[l])
+        interleave(lanes, strands.stop, strands.length, out + strand, strands.count)
+
+
+cdef inline void write_lanes(
+    const Array* array, const Window* window, vec* staging, const vec* block
+) noexcept nogil:
+    """The reverse of read_lanes, for an array of 8-byte items. Bits are copied as they are."""
+    cdef Strands strands
+    cdef double* lanes[LANES]
+    cdef Py_ssize_t strand, l, i
+    cdef char* first
+    find_strands(&strands, array, window)
+    cdef bint direct = strands.stride == sizeof(double)
+    for strand in range(strands.count):
+        for l in range(LANES):
+            first = strands.first[l] + strand * array.column_stride
+            lanes[l] = <double*>first if direct else <double*>staging + l * strands.length
+        deinterleave(
+            block + strand, strands.count, strands.length, lanes, strands.start, strands.stop
+        )
+        if not direct:
+            for l in range(LANES):
+                first = strands.first[l] + strand * array.column_stride
+                for i in range(strands.start[l], strands.stop[l]):
+                    (<double*>(first + i * strands.stride))[0] = lanes[l][i]

@@ -1,0 +1,151 @@
+# Bringing a block's emissions and stepwise transitions into the ring's form, and results out.
+
+from libc.math cimport INFINITY
+
+from hmmfast._kernels.arrays cimport read_lanes, write_lanes
+from hmmfast._kernels.families.given cimport all_below_infinity
+from hmmfast._kernels.job cimport (
+    BAD_DATA, BAD_TRANSITIONS, FORWARD, Job, Workspace, refuse,
+)
+from hmmfast._kernels.packs cimport (
+    ALL_MOVES, ALL_STEPS, OWN_STEPS, Pack, Window, at_step, by_lanes, open_window, solo_step,
+    to_solo,
+)
+from hmmfast._kernels.semiring cimport (
+    MaxPlus, Ring, Wide, encode_rows, magnitude, planes, zero,
+)
+from hmmfast._kernels.transitions cimport Matrix
+from hmmfast._kernels.vec cimport (
+    LANES, any_lane, at_most, equal, lane, less, load_strided, mask, no_lanes, splat, vabs, vec,
+    where,
+)
+
+
+cdef inline void zero_planes(Ring* ring, double* padding) noexcept nogil:
+    padding[0], padding[1] = lane(zero(ring).value, 0), lane(zero(ring).exponent, 0)
+
+
+cdef inline void note_faint(Workspace* work, const Pack* pack, mask faint) noexcept nogil:
+    work.cursor.faint |= ~no_lanes() if pack.solo and any_lane(faint) else faint
+
+
+cdef inline void rule_out_other_states(
+    const Job* job, Workspace* work, const Window* window, vec* block, Py_ssize_t row_size,
+    vec impossible
+) noexcept nogil:
+    """Where a step has a label, set the block's entries for all other states to `impossible`."""
+    cdef Py_ssize_t t, k
+    cdef vec label
+    read_lanes(&job.labels, window, work.scratch + window.n_rows, work.scratch)
+    for t in range(window.n_rows):
+        label = work.scratch[t]
+        for k in range(job.n_states):
+            block[t * row_size + k] = where(
+                less(label, splat(0)) | equal(label, splat(k)), block[t * row_size + k], impossible
+            )
+
+
+cdef inline bint load_emissions(
+    Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps, vec* out
+) noexcept nogil:
+    """P(x_t given state) in the pack's layout, less the factors whose logs go to work.shifts."""
+    cdef Py_ssize_t n = job.n_states, row = n * planes(ring)
+    cdef vec* encoded = work.spare[0] if pack.solo else out
+    cdef bint ready = job.from_table or (Ring is MaxPlus and job.task != FORWARD)
+    cdef double padding[2]
+    cdef Window window
+    open_window(&window, pack, first, n_steps, ALL_STEPS)
+    if not job.family.evaluate(
+        &job.family, &window, work.scratch, encoded if ready else work.densities
+    ):
+        return refuse(job, BAD_DATA)
+    if job.labels.data != NULL and ready:
+        rule_out_other_states(
+            job, work, &window, encoded + (n if Ring is Wide else 0), row,
+            magnitude(ring, zero(ring)),
+        )
+    elif job.labels.data != NULL:
+        rule_out_other_states(job, work, &window, work.densities, n, splat(-INFINITY))
+    if not ready:
+        note_faint(
+            work, pack,
+            encode_rows(ring, work.densities, True, window.n_rows, n, encoded, work.shifts),
+        )
+    if pack.solo:
+        zero_planes(ring, padding)
+        to_solo(encoded, n_steps, n, planes(ring), padding, out)
+    return True
+
+
+cdef inline bint rows_are_distributions(
+    const Job* job, const Window* window, const vec* matrices
+) noexcept nogil:
+    cdef Py_ssize_t n = job.n_states, t, i, j
+    cdef double stops[LANES]
+    cdef mask fine = ~no_lanes(), unreal
+    cdef vec row_sum
+    for i in range(LANES):
+        stops[i] = window.stop[i]
+    for t in range(window.n_rows):
+        unreal = at_most(load_strided(stops, 1), splat(t))
+        for i in range(n):
+            row_sum = splat(0)
+            for j in range(n):
+                fine &= at_most(splat(0), matrices[j])
+                row_sum += matrices[j]
+            fine &= unreal | at_most(vabs(row_sum - 1.0), splat(job.tolerance))
+            matrices += n
+    return not any_lane(~fine)
+
+
+cdef inline bint load_moves(
+    Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_moves
+) noexcept nogil:
+    """The stepwise matrices out of steps `first` on."""
+    cdef Py_ssize_t size = job.n_states * job.n_states
+    cdef Window window
+    work.first_move, work.n_moves = first, n_moves
+    open_window(&window, pack, first, n_moves, ALL_MOVES)
+    read_lanes(&job.moves, &window, work.moves, work.plain_moves)
+    if not (
+        all_below_infinity(work.plain_moves, window.n_rows * size) if job.moves_are_logs
+        else rows_are_distributions(job, &window, work.plain_moves)
+    ):
+        return refuse(job, BAD_TRANSITIONS)
+    note_faint(
+        work, pack,
+        encode_rows(
+            ring, work.plain_moves, job.moves_are_logs, window.n_rows, size, work.moves, work.tolls
+        ),
+    )
+    return True
+
+
+cdef inline vec select_move(
+    Ring* ring, const Workspace* work, const Pack* pack, Py_ssize_t step, Matrix* matrix
+) noexcept nogil:
+    """Make `matrix` the loaded one out of `step`, and return the log of the factor it lost."""
+    cdef Py_ssize_t t = step - work.first_move, size = matrix.plane * planes(ring)
+    if pack.solo:
+        matrix.weights = <const vec*>solo_step(work.moves, size, work.n_moves, t)
+    else:
+        matrix.weights = work.moves + t * size
+    return at_step(pack, work.tolls, work.n_moves, t)
+
+
+cdef inline vec* results_by_lanes(
+    const Job* job, Workspace* work, const Pack* pack, Py_ssize_t n_steps
+) noexcept nogil:
+    cdef double padding = 0
+    return by_lanes(pack, work.results, n_steps, job.n_states, 1, &padding, work.spare[0])
+
+
+cdef inline void write_output(
+    const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps,
+    const vec* block
+) noexcept nogil:
+    cdef Window window
+    open_window(&window, pack, first, n_steps, OWN_STEPS)
+    write_lanes(&job.output, &window, work.scratch, block)

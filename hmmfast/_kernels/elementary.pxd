@@ -1,0 +1,98 @@
+# Branch-free exp and log on vectors, within two ulps of libm.
+
+from libc.math cimport INFINITY
+
+from hmmfast._kernels.vec cimport (
+    equal, from_bits, ivec, less, splat, to_bits, vec, vmax, vmin, where,
+)
+
+
+cdef extern from *:
+    const double LN2 "0.6931471805599453"
+    const double LOG2E "1.4426950408889634"
+    # LN2 in two parts. The first has 30 bits, so that its multiples are exact.
+    const double LN2_HIGH "0.6931471796706319"
+    const double LN2_LOW "8.893134238886677e-10"
+    # Adding this rounds to an integer, and leaves the integer in the low bits.
+    const double ROUNDER "0x1.8p52"
+    # Smaller probabilities are flushed to zero, which keeps subnormals out of the loops.
+    const double FLUSH "0x1p-720"
+    const double LOG_FLUSH "(-499.0659700031606)"
+
+
+cdef inline ivec to_integer(vec whole) noexcept nogil:
+    return to_bits(whole + ROUNDER) - to_bits(splat(ROUNDER))
+
+
+cdef inline vec from_integer(ivec small) noexcept nogil:
+    return from_bits(small + to_bits(splat(ROUNDER))) - ROUNDER
+
+
+cdef inline vec power_of_two(vec n) noexcept nogil:
+    """2^n, for whole n from -1022 to 1023."""
+    return from_bits(to_bits(n + (ROUNDER + 1023)) << 52)
+
+
+cdef inline vec exponent_of(vec x) noexcept nogil:
+    """floor(log2 x), for a normal positive x; -1023 for zero."""
+    return from_bits((to_bits(x) >> 52) | to_bits(splat(ROUNDER))) - (ROUNDER + 1023)
+
+
+cdef inline vec mantissa_of(vec x) noexcept nogil:
+    """x / 2^exponent_of(x), in [1, 2)."""
+    return from_bits((to_bits(x) & ~to_bits(splat(INFINITY))) | to_bits(splat(1)))
+
+
+cdef inline vec inverse_power_of(vec x) noexcept nogil:
+    """2^-exponent_of(x)."""
+    return from_bits(2 * to_bits(splat(1)) - (to_bits(x) & to_bits(splat(INFINITY))))
+
+
+cdef inline vec exp_near_zero(vec r) noexcept nogil:
+    """e^r for |r| <= ln(2) / 2: a Chebyshev fit, in two halves that run side by side."""
+    cdef vec square = r * r
+    cdef vec even = square * 2.7620201591031547e-07 + 2.4801521057868204e-05
+    cdef vec odd = square * 2.5100472505694996e-08 + 2.7557268276905696e-06
+    even = even * square + 0.0013888888917367081
+    odd = odd * square + 0.00019841269863171557
+    even = even * square + 0.041666666666623824
+    odd = odd * square + 0.008333333333330039
+    even = even * square + 0.5000000000000001
+    odd = odd * square + 0.16666666666666669
+    return (odd * r + even) * square + r + 1.0
+
+
+cdef inline vec vexp(vec x) noexcept nogil:
+    """e^x for x <= 709, and zero where that is below FLUSH."""
+    cdef vec biased = x * LOG2E + (ROUNDER + 1023)
+    cdef vec n = biased - (ROUNDER + 1023)
+    cdef vec mantissa = exp_near_zero(x - n * LN2_HIGH - n * LN2_LOW)
+    return where(less(splat(LOG_FLUSH), x), mantissa * from_bits(to_bits(biased) << 52), splat(0))
+
+
+cdef inline vec exp_split(vec x, vec* exponent) noexcept nogil:
+    """The m of e^x = m * 4^exponent, for any x. In base 4, no finite x overflows the exponent."""
+    exponent[0] = (x * (LOG2E / 2) + ROUNDER / 2) - ROUNDER / 2
+    cdef vec r = x - exponent[0] * (2 * LN2_HIGH) - exponent[0] * (2 * LN2_LOW)
+    # Beyond 2^52, x has no fraction, and r is noise.
+    return exp_near_zero(vmin(vmax(r, splat(-1)), splat(1)))
+
+
+cdef inline vec vlog(vec x) noexcept nogil:
+    """ln x for a finite x >= 0."""
+    cdef vec lift = where(less(x, splat(FLUSH)), splat(100), splat(0))
+    cdef vec normal = x * power_of_two(lift)
+    cdef vec n = exponent_of(normal * 0.7071067811865476) + 1.0
+    # x = 2^n (1 + f), and ln(1 + f) = 2 atanh(s) with |s| <= 0.172.
+    cdef vec f = from_bits(to_bits(normal) - (to_integer(n) << 52)) - 1.0
+    cdef vec s = f / (f + 2.0)
+    cdef vec z = s * s
+    cdef vec tail = z * 0.14617807153417325 + 0.15331611722055008
+    tail = tail * z + 0.1818289243253687
+    tail = tail * z + 0.22222211089379496
+    tail = tail * z + 0.28571428626253836
+    tail = tail * z + 0.3999999999989889
+    tail = tail * z + 0.666666666666667
+    n -= lift
+    cdef vec result = n * LN2_HIGH + (f + (n * LN2_LOW - s * (f - z * tail)))
+    return where(equal(x, splat(0)), splat(-INFINITY), result)

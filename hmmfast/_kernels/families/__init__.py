@@ -1,0 +1,1 @@
+"""The emission families: one file each, behind the interface of family.pxd."""

@@ -1,0 +1,102 @@
+# Symbols: the likelihoods of a step are one row of a table, with no exp or log.
+#
+# The table has a row for each symbol, padded to whole vecs, and then a row of ones for a missing
+# symbol. The statistics, the expected count of each symbol in each state, have the same layout.
+
+from libc.stdint cimport uint64_t
+
+from hmmfast._kernels.arrays cimport FLOAT64, INT64, Array, read_lanes
+from hmmfast._kernels.elementary cimport ROUNDER, from_integer, to_integer
+from hmmfast._kernels.family cimport Family, take_parameters
+from hmmfast._kernels.packs cimport Window
+from hmmfast._kernels.vec cimport (
+    LANES, Count, Four, Many, Two, any_lane, equal, from_bits, look_up, mask, no_lanes, size_of,
+    splat, to_bits, transpose, vec, vecs_for, vmax, vmin, where,
+)
+
+
+cdef inline bint read_symbols(
+    const Family* family, const Window* window, Py_ssize_t row_size, vec* scratch
+) noexcept nogil:
+    """Leave in scratch, as integers, where each symbol's row begins in a table."""
+    cdef Array data = family.data
+    cdef bint as_bits = data.dtype == INT64  # these need no copy to become doubles
+    cdef vec x, symbol, last = splat(family.n_symbols - 1)
+    cdef mask known, fine = ~no_lanes()
+    cdef Py_ssize_t t
+    if as_bits:
+        data.dtype = FLOAT64
+    read_lanes(&data, window, scratch + window.n_rows, scratch)
+    for t in range(window.n_rows):
+        x = from_integer(to_bits(scratch[t])) if as_bits else scratch[t]
+        symbol = (vmin(vmax(x, splat(0)), last) + ROUNDER) - ROUNDER
+        known = equal(symbol, x)
+        if family.allows_missing:
+            symbol = where(known, symbol, last + 1.0)
+            known |= equal(x, splat(-1))
+            if not as_bits:
+                known |= ~equal(x, x)
+        fine &= known
+        scratch[t] = from_bits(to_integer(symbol * <double>row_size))
+    return not any_lane(~fine)
+
+
+cdef inline void look_up_block(
+    Count* count, const Family* family, const vec* symbols, Py_ssize_t n_rows, vec* out
+) noexcept nogil:
+    cdef Py_ssize_t n = family.n_states, n_planes = family.n_planes, t, plane, j
+    cdef Py_ssize_t width = vecs_for(size_of(count, n))
+    cdef const vec* table = family.table
+    for plane in range(n_planes):
+        for t in range(n_rows):
+            for j in range(width):
+                look_up(
+                    count, table + plane * width + j, <const uint64_t*>(symbols + t),
+                    n - j * LANES, out + (t * n_planes + plane) * n + j * LANES,
+                )
+
+
+cdef inline bint evaluate_symbols(
+    const Family* family, const Window* window, vec* scratch, vec* out
+) noexcept nogil:
+    if not read_symbols(family, window, vecs_for(family.n_states) * family.n_planes, scratch):
+        return False
+    # With few states, most of each transposition falls away.
+    if family.n_states <= 2:
+        look_up_block(<Two*>NULL, family, scratch, window.n_rows, out)
+    elif family.n_states <= 4:
+        look_up_block(<Four*>NULL, family, scratch, window.n_rows, out)
+    else:
+        look_up_block(<Many*>NULL, family, scratch, window.n_rows, out)
+    return True
+
+
+cdef inline void count_symbols(
+    const Family* family, const Window* window, vec* scratch, const vec* posteriors,
+    double* statistics
+) noexcept nogil:
+    cdef Py_ssize_t n = family.n_states, width = vecs_for(n), t, j, l
+    cdef vec* counts = <vec*>statistics
+    cdef vec square[LANES]
+    read_symbols(family, window, width, scratch)
+    for t in range(window.n_rows):
+        for j in range(width):
+            for l in range(LANES):
+                square[l] = posteriors[t * n + min(j * LANES + l, n - 1)]
+            transpose(square)
+            for l in range(LANES):
+                counts[(<const uint64_t*>(scratch + t))[l] + j] += square[l]
+
+
+cdef inline tuple set_up_categorical(Family* family, tuple parameters):
+    """Parameters: the probabilities (K, M). Statistics: the table of counts."""
+    n_states, n_symbols = parameters[0].shape
+    take_parameters(family, parameters, ((n_states, n_symbols),))
+    if family.data.n_columns != 1 or n_symbols == 0:
+        raise ValueError("symbols come in one column, from an alphabet that is not empty")
+    family.evaluate = evaluate_symbols
+    family.collect = count_symbols
+    family.n_symbols = n_symbols
+    family.scratch_per_row = 2
+    family.cycles_per_row = 10 + 2 * family.n_states
+    return ((family.n_symbols + 1, vecs_for(family.n_states) * LANES),)

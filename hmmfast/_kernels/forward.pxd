@@ -1,0 +1,271 @@
+# The forward recursion, in any ring:
+#
+#   prior_t(j) = sum over i of alpha_{t-1}(i) A[i, j]        alpha_t(j) = prior_t(j) b_t(j)
+#
+# Scaled arithmetic flushes numbers below 2^-720 to zero, so it is checked: every prior must be
+# at least FLOOR, which is 2^100 times what flushing can have taken from it. A prior may also be
+# exactly zero, as long as the lane has met no faint number, since then nothing can have
+# underflowed. A run that fails is done again in Wide arithmetic. docs/numerics.md has the argument.
+
+from libc.math cimport INFINITY
+
+from hmmfast._kernels.blocks cimport (
+    load_emissions, load_moves, results_by_lanes, select_move, write_output,
+)
+from hmmfast._kernels.elementary cimport LN2, exponent_of, inverse_power_of, to_integer
+from hmmfast._kernels.job cimport (
+    BACKWARD, FILTER, FORWARD, Cursor, Job, Workspace, carry_on,
+)
+from hmmfast._kernels.packs cimport Pack, at_step, rows_by_lanes
+from hmmfast._kernels.seams cimport has_seam, report_predictions
+from hmmfast._kernels.semiring cimport (
+    MaxPlus, Number, Ring, Scaled, broadcast, choose, load, magnitude, nats, one, planes,
+    plus, plus_across, reciprocal, store, tidy, times, to_log, to_probability, zero,
+)
+from hmmfast._kernels.transitions cimport STEPWISE, Matrix, propagate
+from hmmfast._kernels.vec cimport (
+    LANES, Count, Many, any_lane, at_most, copy, equal, from_bits, ivec, lane_numbers, less,
+    load_strided, mask, max_across, no_lanes, size_of, splat, to_bits, vabs, vec, vecs_for, vmax,
+    vmin, where,
+)
+
+
+cdef extern from *:
+    const double FLOOR "0x1p-620"
+    # Logs and exponents need no rescaling, but lose digits if they are left to grow past this.
+    const double DRIFT "65536.0"
+
+
+cdef inline void begin_forward(
+    Ring* ring, const Job* job, Workspace* work, const Pack* pack
+) noexcept nogil:
+    """A run that begins inside its sequence guesses that all states are equally likely there."""
+    cdef Py_ssize_t width = job.layouts[pack.solo].width, plane = vecs_for(job.n_states), j
+    cdef double begins[LANES]
+    cdef Number start
+    for j in range(LANES):
+        begins[j] = pack.runs[0 if pack.solo else j].begin
+    cdef mask guessed = less(splat(0), load_strided(begins, 1))
+    for j in range(width):
+        if pack.solo:
+            start = load(ring, job.start + j, plane)
+        else:
+            start = broadcast(ring, <const double*>job.start + j, plane)
+        store(ring, work.opening + j, width, choose(guessed, one(ring), start))
+    work.cursor.peak = work.cursor.lowest = splat(1)
+    work.cursor.level = work.cursor.level_error = work.cursor.last_level = splat(0)
+    work.cursor.faint = ~no_lanes() if job.faint else no_lanes()
+    work.cursor.mass = zero(ring)
+
+
+cdef inline mask inexact_lanes(const Workspace* work) noexcept nogil:
+    return less(work.cursor.lowest, splat(FLOOR))
+
+
+cdef inline Number row_sum(Ring* ring, const vec* row, Py_ssize_t width, bint solo) noexcept nogil:
+    cdef Number result = load(ring, row, width)
+    cdef Py_ssize_t j
+    for j in range(1, width):
+        result = plus(ring, result, load(ring, row + j, width))
+    return plus_across(ring, result) if solo else result
+
+
+cdef inline vec absorb(
+    Ring* ring, const vec* prior, const vec* emission, vec* alpha, Py_ssize_t width, bint solo
+) noexcept nogil:
+    """alpha = prior * emission, and its largest magnitude."""
+    cdef Py_ssize_t j
+    cdef Number x
+    cdef vec peak = magnitude(ring, zero(ring))
+    for j in range(width):
+        x = tidy(ring, times(ring, load(ring, prior + j, width), load(ring, emission + j, width)))
+        store(ring, alpha + j, width, x)
+        peak = vmax(magnitude(ring, x), peak) if j else magnitude(ring, x)
+    return max_across(peak) if solo else peak
+
+
+cdef inline vec lower(vec lowest, vec x, ivec trust) noexcept nogil:
+    # Where trust is 1, a zero wraps round to a NaN, which vmin passes over.
+    return vmin(from_bits(to_bits(x) - trust), lowest)
+
+
+cdef inline Number last_mass(
+    Ring* ring, const Job* job, const vec* alpha, Py_ssize_t width, bint solo
+) noexcept nogil:
+    cdef Py_ssize_t plane = vecs_for(job.n_states), j
+    cdef Number result = zero(ring), ending
+    if job.ending == NULL:
+        return row_sum(ring, alpha, width, solo)
+    for j in range(width):
+        if solo:
+            ending = load(ring, job.ending + j, plane)
+        else:
+            ending = broadcast(ring, <const double*>job.ending + j, plane)
+        result = plus(ring, result, times(ring, load(ring, alpha + j, width), ending))
+    return plus_across(ring, result) if solo else result
+
+
+cdef inline void sweep(
+    Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps, vec* emissions, vec* filtered, vec* predicted
+) noexcept nogil:
+    """Advance alpha through a block. `filtered` and `predicted` get alpha and the prior, if given.
+
+    Each step's rescaling is folded into its emissions, where the pass back finds it.
+    """
+    cdef bint solo = Count is Many and pack.solo, shifted = not job.from_table
+    cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
+    cdef Py_ssize_t shortest = pack.shortest, t, j
+    cdef vec registers[2][16]
+    cdef vec* prior = work.prior if Count is Many else &registers[0][0]
+    cdef vec* alpha = work.alpha if Count is Many else &registers[1][0]
+    cdef Matrix matrix = job.forward
+    cdef Cursor cursor = work.cursor
+    cdef ivec trust = to_integer(where(cursor.faint, splat(0), splat(1)))
+    cdef mask padding = at_most(splat(job.n_states - (width - 1) * LANES), lane_numbers()), chosen
+    cdef vec steps_left = pack.last_step - <double>first, gain = splat(0), lowest, shift
+    cdef vec move_shift = splat(job.move_shift)
+    cdef vec* emission
+    cdef Number mass
+    if Count is not Many:
+        copy(alpha, work.alpha, row)
+
+    for t in range(n_steps):
+        if first + t == 0:
+            copy(prior, work.opening, row)
+            gain += job.start_shift
+        else:
+            if Count is Many and matrix.structure == STEPWISE:
+                move_shift = select_move(ring, work, pack, first + t - 1, &matrix)
+            propagate(ring, count, &matrix, solo, alpha, prior)
+            if Ring is Scaled:
+                gain += move_shift
+        if predicted != NULL:
+            copy(predicted + t * row, prior, row)
+            work.levels[t] = cursor.level + gain
+        if solo:  # keep the spare lanes clear of the check; their emissions are zero
+            mass = choose(padding, one(ring), load(ring, prior + width - 1, width))
+            store(ring, prior + width - 1, width, mass)
+
+        emission = emissions + t * row
+        if Ring is Scaled:
+            lowest, shift = cursor.lowest, inverse_power_of(cursor.peak)
+            for j in range(width):
+                lowest = lower(lowest, prior[j], trust)
+                emission[j] *= shift
+            if first + t > 0 or job.task == FORWARD:  # only log alpha shows a faint start
+                cursor.lowest = where(at_most(splat(0), steps_left), lowest, cursor.lowest)
+            shift = exponent_of(cursor.peak) * LN2
+            gain += shift + at_step(pack, work.shifts, n_steps, t) if shifted else shift
+        cursor.peak = absorb(ring, prior, emission, alpha, width, solo)
+        if Ring is not Scaled:
+            chosen = less(splat(DRIFT), vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
+            if any_lane(chosen):
+                shift = where(chosen, cursor.peak, splat(0))
+                for j in range(row - width, row):
+                    emission[j] -= shift
+                absorb(ring, prior, emission, alpha, width, solo)
+                gain += shift if Ring is MaxPlus else nats(shift)
+        if filtered != NULL:
+            copy(filtered + t * row, alpha, row)
+
+        if first + t + 1 >= shortest:
+            chosen = equal(steps_left, splat(0))
+            mass = last_mass(ring, job, alpha, width, solo)
+            cursor.mass = choose(chosen, mass, cursor.mass)
+            cursor.last_level = where(
+                chosen, cursor.level + (gain + cursor.level_error), cursor.last_level
+            )
+            if Ring is Scaled:
+                lowest = lower(cursor.lowest, mass.value, trust)
+                cursor.lowest = where(chosen, lowest, cursor.lowest)
+        steps_left -= 1.0
+
+    if Count is not Many:
+        copy(work.alpha, alpha, row)
+    if solo:
+        cursor.lowest = -max_across(-cursor.lowest)
+    raise_level(&cursor, gain)
+    work.cursor = cursor
+
+
+cdef inline void raise_level(Cursor* cursor, vec gain) noexcept nogil:
+    """Kahan's summation, since the level adds up to millions of blocks."""
+    cdef vec corrected = gain + cursor.level_error
+    cdef vec level = cursor.level + corrected
+    cdef vec error = corrected - (level - cursor.level)
+    cursor.level = level
+    cursor.level_error = where(less(vabs(error), splat(INFINITY)), error, splat(0))
+
+
+cdef inline void write_logs(
+    Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps
+) noexcept nogil:
+    """Log alpha comes from the checked prior and the exact log density. Log beta is a prior."""
+    cdef Py_ssize_t width = job.layouts[pack.solo].width, t, j
+    for t in range(n_steps):
+        for j in range(width):
+            work.results[t * width + j] = work.levels[t] + to_log(
+                ring, load(ring, work.predicted + t * width * planes(ring) + j, width)
+            )
+    cdef vec* logs = results_by_lanes(job, work, pack, n_steps)
+    if job.task == FORWARD:
+        for j in range(rows_by_lanes(pack, n_steps) * job.n_states):
+            logs[j] += work.densities[j]
+    write_output(job, work, pack, first, n_steps, logs)
+
+
+cdef inline void write_filtered(
+    Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps
+) noexcept nogil:
+    cdef Py_ssize_t width = job.layouts[pack.solo].width, t, j
+    cdef const vec* alpha
+    cdef Number share
+    for t in range(n_steps):
+        alpha = work.filtered + t * width * planes(ring)
+        share = reciprocal(ring, row_sum(ring, alpha, width, pack.solo))
+        for j in range(width):
+            work.results[t * width + j] = vmin(
+                to_probability(ring, times(ring, load(ring, alpha + j, width), share)), splat(1)
+            )
+    write_output(job, work, pack, first, n_steps, results_by_lanes(job, work, pack, n_steps))
+
+
+cdef inline bint run_forward(
+    Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t start,
+    Py_ssize_t stop, bint keep
+) noexcept nogil:
+    """Go from step `start` to `stop`, and keep the lattice if asked. False if no use going on."""
+    cdef Py_ssize_t block = job.layouts[pack.solo].block, first = start, n_steps, kept
+    cdef bint logs = job.task == FORWARD or job.task == BACKWARD, seam
+    cdef vec* emissions
+    while first < stop:
+        n_steps = min(block, stop - first)
+        kept = (first - start) * job.layouts[pack.solo].width * planes(ring) if keep else 0
+        emissions = work.emissions + (0 if Ring is MaxPlus else kept)
+        seam = has_seam(pack, first, n_steps)
+        if not load_emissions(ring, job, work, pack, first, n_steps, emissions):
+            return False
+        if job.forward.structure == STEPWISE and not load_moves(
+            ring, job, work, pack, max(first - 1, 0), n_steps - (first == 0)
+        ):
+            return False
+        sweep(
+            ring, count, job, work, pack, first, n_steps, emissions,
+            work.filtered + kept if keep or job.task == FILTER else NULL,
+            work.predicted if logs or seam else NULL,
+        )
+        if Ring is Scaled and not any_lane(~inexact_lanes(work) & at_most(splat(0), pack.last_step)):
+            return False
+        if seam:
+            report_predictions(ring, job, work, pack, first, n_steps)
+        if logs:
+            write_logs(ring, job, work, pack, first, n_steps)
+        elif job.task == FILTER:
+            write_filtered(ring, job, work, pack, first, n_steps)
+        if not carry_on(job, work, pack, n_steps):
+            return False
+        first += n_steps
+    return True

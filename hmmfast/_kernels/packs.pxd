@@ -1,0 +1,145 @@
+# A pack is the work that runs side by side in the lanes of a vector.
+#
+# Its rows come in one of two layouts:
+#   by lanes   one run a lane, and one vec a state;
+#   solo       a single run, with its states spread across the lanes.
+# Only the recursions know the solo layout. Whatever reads data, evaluates densities or takes
+# statistics sees a solo block by lanes too, with one stretch of its steps in each lane.
+
+from hmmfast._kernels.vec cimport LANES, clamp, splat, transpose, vec, vecs_for
+
+
+cdef struct Run:
+    # A whole sequence, or a piece of one with a margin on either side.
+    Py_ssize_t index            # among the job's runs
+    Py_ssize_t sequence
+    Py_ssize_t first_row        # of the sequence, in an array that holds all end to end
+    Py_ssize_t sequence_length
+    Py_ssize_t begin            # the step of the sequence that is step 0 of the run
+    Py_ssize_t length
+    Py_ssize_t own_start        # results count from this step of the run
+    Py_ssize_t own_stop
+
+cdef struct Pack:
+    Run runs[LANES]             # spare lanes hold empty runs
+    Py_ssize_t n_runs
+    bint solo
+    bint has_margins
+    Py_ssize_t shortest
+    Py_ssize_t longest
+    Py_ssize_t first_owned
+    vec last_step
+    vec own_start
+    vec own_stop
+
+cdef struct Window:
+    # A block of a pack, by lanes: rows from `start` to `stop` of each lane are real.
+    Py_ssize_t n_rows
+    const Run* runs[LANES]
+    Py_ssize_t step[LANES]      # of the sequence, at row 0
+    Py_ssize_t start[LANES]
+    Py_ssize_t stop[LANES]
+
+cdef enum Extent:
+    ALL_STEPS
+    OWN_STEPS
+    ALL_MOVES                   # the transitions out of each step but the last
+    OWN_MOVES
+
+
+cdef inline Py_ssize_t rows_by_lanes(const Pack* pack, Py_ssize_t n_steps) noexcept nogil:
+    return vecs_for(n_steps) if pack.solo else n_steps
+
+
+cdef inline double* solo_step(
+    const vec* block, Py_ssize_t row_size, Py_ssize_t n_steps, Py_ssize_t t
+) noexcept nogil:
+    """Where step t of a solo block begins when the block is by lanes."""
+    cdef unsigned int n_rows = vecs_for(n_steps), step = t
+    return <double*>(block + step % n_rows * row_size) + step // n_rows
+
+
+cdef inline vec at_step(
+    const Pack* pack, const vec* column, Py_ssize_t n_steps, Py_ssize_t t
+) noexcept nogil:
+    """Step t of a block of one column that is by lanes, as the recursions want it."""
+    return splat(solo_step(column, 1, n_steps, t)[0]) if pack.solo else column[t]
+
+
+cdef inline void open_window(
+    Window* window, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps, Extent extent
+) noexcept nogil:
+    cdef bint own = extent == OWN_STEPS or extent == OWN_MOVES
+    cdef Py_ssize_t n_rows = rows_by_lanes(pack, n_steps), l, origin, end
+    cdef const Run* run
+    window.n_rows = n_rows
+    for l in range(LANES):
+        run = &pack.runs[0 if pack.solo else l]
+        origin = first + l * n_rows if pack.solo else first
+        end = min(run.length - (extent >= ALL_MOVES), first + n_steps)
+        window.runs[l] = run
+        window.step[l] = run.begin + origin
+        window.start[l] = clamp(run.own_start - origin, 0, n_rows) if own else 0
+        window.stop[l] = clamp((min(end, run.own_stop) if own else end) - origin, 0, n_rows)
+
+
+cdef inline void to_solo(
+    const vec* by_lanes, Py_ssize_t n_steps, Py_ssize_t n_states, Py_ssize_t n_planes,
+    const double* padding, vec* out
+) noexcept nogil:
+    """Lay a block out solo, with `padding[plane]` in the lanes beyond the last state."""
+    cdef Py_ssize_t n_rows = vecs_for(n_steps), width = vecs_for(n_states), r, plane, j, l, t
+    cdef const vec* row
+    cdef vec square[LANES]
+    for r in range(n_rows):
+        for plane in range(n_planes):
+            row = by_lanes + (r * n_planes + plane) * n_states
+            for j in range(width):
+                for l in range(LANES):
+                    square[l] = (
+                        row[j * LANES + l] if j * LANES + l < n_states else splat(padding[plane])
+                    )
+                transpose(square)
+                for l in range(LANES):
+                    t = l * n_rows + r
+                    if t < n_steps:
+                        out[(t * n_planes + plane) * width + j] = square[l]
+
+
+cdef inline vec* by_lanes(
+    const Pack* pack, vec* block, Py_ssize_t n_steps, Py_ssize_t n_states, Py_ssize_t n_planes,
+    const double* padding, vec* spare
+) noexcept nogil:
+    """A block by lanes: itself, or a copy in `spare` with `padding[plane]` beyond the last step."""
+    if not pack.solo:
+        return block
+    cdef Py_ssize_t n_rows = vecs_for(n_steps), width = vecs_for(n_states), r, plane, j, l, t
+    cdef vec* row
+    cdef vec square[LANES]
+    for r in range(n_rows):
+        for plane in range(n_planes):
+            row = spare + (r * n_planes + plane) * n_states
+            for j in range(width):
+                for l in range(LANES):
+                    t = l * n_rows + r
+                    square[l] = (
+                        block[(t * n_planes + plane) * width + j] if t < n_steps
+                        else splat(padding[plane])
+                    )
+                transpose(square)
+                for l in range(LANES):
+                    if j * LANES + l < n_states:
+                        row[j * LANES + l] = square[l]
+    return spare
+
+
+cdef inline bint is_all_owned(const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps) noexcept nogil:
+    """Whether a block is clear of every run's margins."""
+    cdef Py_ssize_t l
+    cdef const Run* run
+    if pack.has_margins:
+        for l in range(pack.n_runs):
+            run = &pack.runs[l]
+            if first < run.own_start or run.own_stop < min(first + n_steps, run.length):
+                return False
+    return True

@@ -1,0 +1,228 @@
+# The three arithmetics that the recursions are written over.
+#
+#   Scaled   sum-product on plain doubles, rescaled at each step. The fastest, and exact only
+#            while the check in forward.pxd holds.
+#   Wide     sum-product on m * 4^e, with e a double. It has the range of log-sum-exp and needs
+#            no exp or log in a step. Zero is e = -inf, whatever m.
+#   MaxPlus  max and + on logs, for Viterbi.
+#
+# In memory, a row of Wide numbers is all the mantissas and then, `plane` vecs on, the exponents.
+
+from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY
+
+from hmmfast._kernels.elementary cimport (
+    FLUSH, LN2, exp_split, exponent_of, mantissa_of, power_of_two, vexp, vlog,
+)
+from hmmfast._kernels.vec cimport (
+    less, mask, max_across, no_lanes, splat, sum_across, vec, vmax, vmin, where,
+)
+
+
+cdef extern from *:
+    # A product of two factors above FAINT and one above forward.pxd's FLOOR can't underflow.
+    const double FAINT "0x1p-190"
+    const double LOG_FAINT "(-131.69796430638962)"
+
+
+cdef struct Scaled:
+    char tag
+cdef struct Wide:
+    char tag
+cdef struct MaxPlus:
+    char tag
+
+ctypedef fused Ring:
+    Scaled
+    Wide
+    MaxPlus
+
+cdef struct Number:
+    vec value
+    vec exponent  # Wide only
+
+
+cdef inline Py_ssize_t planes(Ring* ring) noexcept nogil:
+    return 2 if Ring is Wide else 1
+
+
+cdef inline Number zero(Ring* ring) noexcept nogil:
+    if Ring is Scaled:
+        return Number(splat(0), splat(0))
+    elif Ring is Wide:
+        return Number(splat(1), splat(-INFINITY))
+    else:
+        return Number(splat(-INFINITY), splat(0))
+
+
+cdef inline Number one(Ring* ring) noexcept nogil:
+    return Number(splat(0 if Ring is MaxPlus else 1), splat(0))
+
+
+cdef inline Number load(Ring* ring, const vec* p, Py_ssize_t plane) noexcept nogil:
+    return Number(p[0], p[plane] if Ring is Wide else splat(0))
+
+
+cdef inline Number broadcast(Ring* ring, const double* p, Py_ssize_t plane) noexcept nogil:
+    """The one number at p, in every lane."""
+    if Ring is Wide:
+        return Number(splat(p[0]), splat((<const double*>(<const vec*>p + plane))[0]))
+    else:
+        return Number(splat(p[0]), splat(0))
+
+
+cdef inline void store(Ring* ring, vec* p, Py_ssize_t plane, Number x) noexcept nogil:
+    p[0] = x.value
+    if Ring is Wide:
+        p[plane] = x.exponent
+
+
+cdef inline Number choose(mask condition, Number a, Number b) noexcept nogil:
+    return Number(where(condition, a.value, b.value), where(condition, a.exponent, b.exponent))
+
+
+cdef inline vec aligned(Number x, vec exponent) noexcept nogil:
+    """The mantissa of x under an exponent no smaller than its own. 4^-100 is as good as none."""
+    return x.value * power_of_two(2.0 * vmax(x.exponent - exponent, splat(-100)))
+
+
+cdef inline Number plus(Ring* ring, Number a, Number b) noexcept nogil:
+    cdef vec exponent
+    if Ring is Scaled:
+        return Number(a.value + b.value, a.exponent)
+    elif Ring is Wide:
+        exponent = vmax(a.exponent, b.exponent)
+        return Number(aligned(a, exponent) + aligned(b, exponent), exponent)
+    else:
+        return Number(vmax(a.value, b.value), a.exponent)
+
+
+cdef inline Number times(Ring* ring, Number a, Number b) noexcept nogil:
+    if Ring is MaxPlus:
+        return Number(a.value + b.value, a.exponent)
+    else:
+        return Number(a.value * b.value, a.exponent + b.exponent)
+
+
+cdef inline Number plus_across(Ring* ring, Number x) noexcept nogil:
+    """The sum over the lanes, in every lane."""
+    cdef vec exponent
+    if Ring is Scaled:
+        return Number(sum_across(x.value), x.exponent)
+    elif Ring is Wide:
+        exponent = max_across(x.exponent)
+        return Number(sum_across(aligned(x, exponent)), exponent)
+    else:
+        return Number(max_across(x.value), x.exponent)
+
+
+cdef inline Number tidy(Ring* ring, Number x) noexcept nogil:
+    """The same number, with a Wide mantissa brought back into [1, 2)."""
+    if Ring is Wide:
+        return Number(mantissa_of(x.value), x.exponent + 0.5 * exponent_of(x.value))
+    else:
+        return x
+
+
+cdef inline vec magnitude(Ring* ring, Number x) noexcept nogil:
+    """The part of x that says how large it is."""
+    return x.exponent if Ring is Wide else x.value
+
+
+cdef inline mask is_positive(Ring* ring, Number x) noexcept nogil:
+    return less(magnitude(ring, zero(ring)), magnitude(ring, x))
+
+
+cdef inline Number reciprocal(Ring* ring, Number x) noexcept nogil:
+    """1 / x in a sum-product ring, and zero for zero."""
+    return choose(is_positive(ring, x), Number(splat(1) / x.value, -x.exponent), zero(ring))
+
+
+cdef inline vec nats(vec exponent) noexcept nogil:
+    """ln 4^exponent, which rounding must not take from finite to infinite."""
+    cdef vec finite = vmax(exponent * (2 * LN2), splat(-DBL_MAX))
+    return where(less(splat(-INFINITY), exponent), finite, exponent)
+
+
+cdef inline vec to_log(Ring* ring, Number x) noexcept nogil:
+    if Ring is Scaled:
+        return vlog(x.value)
+    elif Ring is Wide:
+        return vlog(x.value) + nats(x.exponent)
+    else:
+        return x.value
+
+
+cdef inline vec to_probability(Ring* ring, Number x) noexcept nogil:
+    """A sum-product number of at most about 1, as a plain double."""
+    cdef vec power
+    if Ring is Wide:
+        power = power_of_two(2.0 * vmin(x.exponent, splat(100)))
+        return where(less(splat(-400), x.exponent), x.value * power, splat(0))
+    else:
+        return x.value
+
+
+cdef inline Number from_log(Ring* ring, vec x) noexcept nogil:
+    cdef Number result = Number(x, splat(0))
+    if Ring is Scaled:
+        result.value = vexp(x)
+    elif Ring is Wide:
+        result.value = exp_split(x, &result.exponent)
+    return result
+
+
+cdef inline Number from_probability(Ring* ring, vec p) noexcept nogil:
+    cdef Number lifted  # clear of the subnormals
+    if Ring is Scaled:
+        return Number(where(less(splat(FLUSH), p), p, splat(0)), splat(0))
+    elif Ring is Wide:
+        lifted = Number(p * power_of_two(splat(100)), splat(-50))
+        return choose(less(splat(0), p), tidy(ring, lifted), zero(ring))
+    else:
+        return Number(vlog(p), splat(0))
+
+
+cdef inline mask encode(
+    Ring* ring, const vec* plain, bint is_log, vec shift, Py_ssize_t n, vec* out, Py_ssize_t plane
+) noexcept nogil:
+    """Write a row of n probabilities, or of logs less `shift`, in the ring's form, maybe in place.
+
+    Returns the lanes that hold a faint number: one that is not zero, but that Scaled arithmetic
+    may turn into zero.
+    """
+    cdef vec x, least = splat(0 if is_log else 1)
+    cdef Py_ssize_t i
+    if is_log:
+        for i in range(n):
+            x = plain[i] - shift
+            # The product is NaN for -inf, and vmin passes over that.
+            least = vmin(plain[i] * 0.0 + x, least)
+            store(ring, out + i, plane, from_log(ring, x))
+    else:
+        for i in range(n):
+            least = vmin(where(less(splat(0), plain[i]), plain[i], least), least)
+            store(ring, out + i, plane, from_probability(ring, plain[i]))
+    if Ring is Scaled:
+        return less(least, splat(LOG_FAINT if is_log else FAINT))
+    else:
+        return no_lanes()
+
+
+cdef inline mask encode_rows(
+    Ring* ring, const vec* plain, bint is_log, Py_ssize_t n_rows, Py_ssize_t n, vec* out,
+    vec* shifts
+) noexcept nogil:
+    """Encode rows of n. Logs that become Scaled lose each row's largest, which goes to `shifts`."""
+    cdef mask faint = no_lanes()
+    cdef vec shift = splat(0)
+    cdef Py_ssize_t t, i
+    for t in range(n_rows):
+        if Ring is Scaled and is_log:
+            shift = plain[t * n]
+            for i in range(1, n):
+                shift = vmax(plain[t * n + i], shift)
+            shift = where(less(splat(-INFINITY), shift), shift, splat(0))
+        shifts[t] = shift
+        faint |= encode(ring, plain + t * n, is_log, shift, n, out + t * n * planes(ring), n)
+    return faint

@@ -1,0 +1,93 @@
+# The pass back for posteriors:
+#
+#   beta_t(i) = sum over j of A[i, j] w_{t+1}(j)             w_t(j) = b_t(j) beta_t(j)
+#   gamma_t(j) = alpha_t(j) beta_t(j)
+#
+# The emissions still hold the forward pass's rescaling, and beta starts at 1 / sum of alpha, so
+# gamma needs no normalising. Since gamma = prior * w, a checked prior bounds w, and this pass
+# needs no check of its own: w is only dropped where gamma is negligible.
+
+from hmmfast._kernels.blocks cimport load_moves, results_by_lanes, select_move, write_output
+from hmmfast._kernels.counting cimport add_counts
+from hmmfast._kernels.elementary cimport FLUSH
+from hmmfast._kernels.forward cimport row_sum
+from hmmfast._kernels.job cimport Job, Workspace
+from hmmfast._kernels.packs cimport Pack
+from hmmfast._kernels.seams cimport report_posteriors
+from hmmfast._kernels.semiring cimport (
+    Number, Ring, Scaled, choose, load, planes, store, tidy, times, to_probability, zero,
+)
+from hmmfast._kernels.transitions cimport STEPWISE, Matrix, propagate
+from hmmfast._kernels.vec cimport (
+    Count, Many, copy, equal, less, mask, size_of, splat, vec, vmin, where,
+)
+
+
+cdef inline void sweep_back(
+    Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps, const vec* filtered, vec* emissions, Number closing
+) noexcept nogil:
+    """Turn a block's emissions into w, given the row of w after it, and put gamma in results."""
+    cdef bint solo = Count is Many and pack.solo
+    cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
+    cdef Py_ssize_t shortest = pack.shortest, t, j
+    cdef vec registers[2][16]
+    cdef vec* beta = work.prior if Count is Many else &registers[0][0]
+    cdef vec* w = emissions + n_steps * row if Count is Many else &registers[1][0]
+    cdef vec* results = work.results
+    cdef Matrix matrix = job.backward
+    cdef mask chosen
+    cdef Number x
+    cdef vec gamma
+    if Count is not Many:
+        copy(w, emissions + n_steps * row, row)
+
+    for t in range(n_steps - 1, -1, -1):
+        if Count is Many and matrix.structure == STEPWISE:
+            select_move(ring, work, pack, first + t, &matrix)
+        propagate(ring, count, &matrix, solo, w, beta)
+        if first + t + 1 >= shortest:
+            chosen = equal(pack.last_step, splat(first + t))
+            for j in range(width):
+                store(ring, beta + j, width, choose(chosen, closing, load(ring, beta + j, width)))
+        if Count is Many:
+            w = emissions + t * row
+        for j in range(width):
+            x = load(ring, beta + j, width)
+            gamma = to_probability(ring, times(ring, x, load(ring, filtered + t * row + j, width)))
+            chosen = less(splat(FLUSH), gamma)
+            results[t * width + j] = where(chosen, vmin(gamma, splat(1)), splat(0))
+            x = tidy(ring, times(ring, x, load(ring, emissions + t * row + j, width)))
+            store(ring, w + j, width, choose(chosen, x, zero(ring)))
+        if Count is not Many:
+            copy(emissions + t * row, w, row)
+
+
+cdef inline void keep_carry(Ring* ring, const Job* job, Workspace* work, const Pack* pack) noexcept nogil:
+    """Keep the first w of a chunk for the chunk before, less the drift of its gamma's sum."""
+    cdef Py_ssize_t width = job.layouts[pack.solo].width, j
+    cdef vec mass = row_sum(<Scaled*>NULL, work.results, width, pack.solo).value
+    copy(work.carry, work.emissions, width * planes(ring))
+    for j in range(width):
+        work.carry[j] /= where(less(splat(0.5), mass), mass, splat(1))
+
+
+cdef inline bint smooth_block(
+    Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps, Py_ssize_t kept, Number closing
+) noexcept nogil:
+    if job.forward.structure == STEPWISE and not load_moves(ring, job, work, pack, first, n_steps):
+        return False
+    sweep_back(
+        ring, count, job, work, pack, first, n_steps, work.filtered + kept, work.emissions + kept,
+        closing,
+    )
+    if kept == 0 and first > 0:
+        keep_carry(ring, job, work, pack)
+    if pack.has_margins:
+        report_posteriors(job, work, pack, first, n_steps)
+    if job.output.data != NULL:
+        write_output(job, work, pack, first, n_steps, results_by_lanes(job, work, pack, n_steps))
+    if job.wants_counts:
+        add_counts(ring, job, work, pack, first, n_steps, kept)
+    return True

@@ -1,0 +1,137 @@
+# The pass back for Viterbi. The forward pass keeps only its scores delta, and each state is found
+# again from the one after it:
+#
+#   state_t = argmax over i of delta_t(i) + log A[i, state_{t+1}]
+#
+# Ties go to the lowest state at the last step, and to the highest before it.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint64_t
+
+from hmmfast._kernels.blocks cimport load_moves, select_move, write_output
+from hmmfast._kernels.job cimport Job, Workspace
+from hmmfast._kernels.packs cimport Pack, solo_step
+from hmmfast._kernels.seams cimport seam_record, seam_within
+from hmmfast._kernels.semiring cimport MaxPlus
+from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
+from hmmfast._kernels.vec cimport (
+    LANES, Count, Many, at_most, equal, from_bits, lane, less, look_up, mask, pick, size_of, splat,
+    to_bits, vec, vecs_for, vmax, where,
+)
+
+
+cdef inline vec state_number(Py_ssize_t k) noexcept nogil:
+    """States are 64-bit integers in the bits of a vec."""
+    return from_bits(to_bits(splat(0)) + <uint64_t>k)
+
+
+cdef inline vec best_last_state(const vec* delta, Py_ssize_t n) noexcept nogil:
+    cdef vec best = delta[0], state = state_number(0)
+    cdef Py_ssize_t i
+    for i in range(1, n):
+        state = where(less(best, delta[i]), state_number(i), state)
+        best = vmax(delta[i], best)
+    return state
+
+
+cdef inline void trace_lanes(
+    Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps, const vec* deltas, mask possible
+) noexcept nogil:
+    """All lanes at once, for a dense matrix."""
+    cdef Py_ssize_t n = size_of(count, job.n_states), shortest = pack.shortest, t, i
+    cdef bint one_vec = n <= LANES
+    cdef const vec* rows = job.forward.weights
+    cdef const vec* columns = job.backward.weights
+    cdef vec* column = work.prior
+    cdef vec* path = work.results
+    cdef vec state = work.carry[0], before, best, candidate
+    for t in range(n_steps - 1, -1, -1):
+        if not one_vec:
+            work.carry[0] = state
+            for i in range(vecs_for(n)):
+                look_up(
+                    <Many*>NULL, columns + i * n, <const uint64_t*>work.carry, n - i * LANES,
+                    column + i * LANES,
+                )
+        before, best = state_number(0), splat(-INFINITY)
+        for i in range(n):
+            candidate = deltas[t * n + i] + (pick(rows[i], to_bits(state)) if one_vec else column[i])
+            if i:
+                before = where(at_most(best, candidate), state_number(i), before)
+            best = vmax(candidate, best) if i else candidate
+        state = before
+        if first + t + 1 >= shortest:
+            state = where(
+                equal(pack.last_step, splat(first + t)), best_last_state(deltas + t * n, n), state
+            )
+        path[t] = where(possible, state, state_number(-1))
+    work.carry[0] = state
+
+
+cdef inline int64_t best_source(Column column, const double* delta, Py_ssize_t stride) noexcept nogil:
+    cdef double best = -INFINITY, candidate
+    cdef Py_ssize_t k, i, state = 0
+    for k in range(column.n_terms):
+        i = column.sources[k * LANES] if column.sources != NULL else k
+        candidate = delta[i * stride] + column.weights[k * column.stride]
+        if candidate >= best:
+            best, state = candidate, i
+    return state
+
+
+cdef inline int64_t* path_entry(
+    const Workspace* work, const Pack* pack, Py_ssize_t n_steps, Py_ssize_t t, Py_ssize_t l
+) noexcept nogil:
+    if pack.solo:
+        return <int64_t*>solo_step(work.results, 1, n_steps, t)
+    return <int64_t*>(work.results + t) + l
+
+
+cdef inline void trace_singly(
+    const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps,
+    const vec* deltas, mask possible
+) noexcept nogil:
+    """One run at a time, for any matrix and layout."""
+    cdef Py_ssize_t stride = 1 if pack.solo else LANES, t, l, i
+    cdef int64_t* states = <int64_t*>work.carry
+    cdef vec alive = where(possible, splat(1), splat(0))
+    cdef Matrix matrix = job.forward
+    cdef const double* delta
+    for t in range(n_steps - 1, -1, -1):
+        if matrix.structure == STEPWISE:
+            select_move(<MaxPlus*>NULL, work, pack, first + t, &matrix)
+        for l in range(pack.n_runs):
+            delta = <const double*>(deltas + t * job.layouts[pack.solo].width) + l
+            if first + t + 1 == pack.runs[l].length:
+                states[l] = 0
+                for i in range(1, job.n_states):
+                    if delta[i * stride] > delta[states[l] * stride]:
+                        states[l] = i
+            elif first + t + 1 < pack.runs[l].length:
+                states[l] = best_source(column_of(&matrix, states[l], l), delta, stride)
+            path_entry(work, pack, n_steps, t, l)[0] = states[l] if lane(alive, l) else -1
+
+
+cdef inline bint trace_block(
+    Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps, Py_ssize_t kept, mask possible
+) noexcept nogil:
+    cdef Py_ssize_t i, t
+    if job.forward.structure == STEPWISE and not load_moves(
+        <MaxPlus*>NULL, job, work, pack, first, n_steps
+    ):
+        return False
+    if job.forward.structure == DENSE and not pack.solo:
+        trace_lanes(count, job, work, pack, first, n_steps, work.filtered + kept, possible)
+    else:
+        trace_singly(job, work, pack, first, n_steps, work.filtered + kept, possible)
+    if pack.has_margins:
+        for i in range(2 * pack.n_runs):
+            t = seam_within(&pack.runs[i // 2], i % 2, first, n_steps)
+            if t >= 0:  # the state stands in for the posterior
+                seam_record(job, &pack.runs[i // 2], i % 2)[1 + job.n_states] = path_entry(
+                    work, pack, n_steps, t, i // 2
+                )[0]
+    write_output(job, work, pack, first, n_steps, work.results)
+    return True

@@ -1,0 +1,202 @@
+# One step of a chain, out[j] = sum over i of source[i] * A[i, j], in any ring and layout.
+#
+# A matrix is kept in slices of LANES outputs. Term k of a slice is one vec: for each of those
+# outputs, the weight of its k-th source. In a dense matrix the k-th source is state k.
+
+from libc.stdint cimport int32_t
+
+from hmmfast._kernels.semiring cimport (
+    Number, Ring, Wide, broadcast, load, plus, store, times,
+)
+from hmmfast._kernels.vec cimport (
+    LANES, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather, load_strided,
+    size_of, vec, vecs_for,
+)
+
+
+cdef enum Structure:
+    DENSE
+    SPARSE
+    STEPWISE                    # one matrix a step, read by lanes like any other data
+
+cdef struct Matrix:
+    Structure structure
+    Py_ssize_t n_states
+    const vec* weights
+    Py_ssize_t plane
+    # SPARSE
+    const Py_ssize_t* slices    # the first term of each slice, and the end of the last
+    const int32_t* sources      # LANES a term
+    const char* consecutive     # a term's sources are neighbours, as in a band
+    const Py_ssize_t* entries   # LANES a term: the place in the caller's matrix, or -1 for padding
+    # STEPWISE
+    Py_ssize_t source_stride
+    Py_ssize_t output_stride
+
+cdef struct DenseLanes:
+    char tag
+cdef struct DenseSolo:
+    char tag
+cdef struct SparseLanes:
+    char tag
+cdef struct SparseSolo:
+    char tag
+cdef struct StepwiseLanes:
+    char tag
+cdef struct StepwiseSolo:
+    char tag
+
+ctypedef fused Form:
+    DenseLanes
+    DenseSolo
+    SparseLanes
+    SparseSolo
+    StepwiseLanes
+    StepwiseSolo
+
+cdef struct Column:
+    # The sources of one output, for code that goes through them one by one.
+    Py_ssize_t n_terms
+    const double* weights
+    Py_ssize_t stride
+    const int32_t* sources      # at a stride of LANES, or NULL for all states in order
+
+
+cdef inline Column column_of(const Matrix* matrix, Py_ssize_t j, Py_ssize_t l) noexcept nogil:
+    """The transitions into state j; of lane l, where each lane has its own matrix."""
+    cdef const double* weights = <const double*>matrix.weights
+    cdef Py_ssize_t n = matrix.n_states, first = j // LANES * n
+    if matrix.structure == STEPWISE:
+        weights += j * matrix.output_stride * LANES + l
+        return Column(n, weights, matrix.source_stride * LANES, NULL)
+    if matrix.structure == DENSE:
+        return Column(n, weights + first * LANES + j % LANES, LANES, NULL)
+    n = matrix.slices[j // LANES + 1] - matrix.slices[j // LANES]
+    first = matrix.slices[j // LANES] * LANES + j % LANES
+    return Column(n, weights + first, LANES, matrix.sources + first)
+
+
+cdef inline Number term(
+    Ring* ring, Form* form, const Matrix* matrix, Py_ssize_t n_states, const vec* source,
+    Py_ssize_t width, Py_ssize_t first, Py_ssize_t u, Py_ssize_t k
+) noexcept nogil:
+    """Term k of the sum that makes out[first + u]."""
+    cdef const vec* weights = matrix.weights
+    cdef const double* flat = <const double*>source
+    cdef Py_ssize_t plane = matrix.plane, stride
+    cdef Number x, weight
+    if Form is DenseLanes or Form is StepwiseLanes:
+        x = load(ring, source + k, width)
+    elif Form is DenseSolo or Form is StepwiseSolo:
+        x = broadcast(ring, flat + k, width)
+    elif Form is SparseLanes:
+        x = load(ring, source + matrix.sources[k * LANES + u], width)
+    elif matrix.consecutive[k]:
+        x = load(ring, <const vec*>(flat + matrix.sources[k * LANES]), width)
+    else:
+        x.value = x.exponent = gather(flat, matrix.sources + k * LANES)
+        if Ring is Wide:
+            x.exponent = gather(flat + width * LANES, matrix.sources + k * LANES)
+
+    if Form is DenseLanes:
+        weights += (<size_t>first // LANES + u // LANES) * n_states + k
+        weight = broadcast(ring, <const double*>weights + u % LANES, plane)
+    elif Form is DenseSolo:
+        weight = load(ring, weights + (first + u) * n_states + k, plane)
+    elif Form is SparseLanes:
+        weight = broadcast(ring, <const double*>(weights + k) + u, plane)
+    elif Form is SparseSolo:
+        weight = load(ring, weights + k, plane)
+    elif Form is StepwiseLanes:
+        weights += k * matrix.source_stride + (first + u) * matrix.output_stride
+        weight = load(ring, weights, plane)
+    else:
+        stride = matrix.output_stride * LANES
+        weights += k * matrix.source_stride + (first + u) * stride
+        weight.value = weight.exponent = load_strided(<const double*>weights, stride)
+        if Ring is Wide:
+            weight.exponent = load_strided(<const double*>(weights + plane), stride)
+    return times(ring, x, weight)
+
+
+cdef inline void accumulate(
+    Ring* ring, Form* form, Count* count, const Matrix* matrix, Py_ssize_t n_states,
+    const vec* source, vec* out, Py_ssize_t width, Py_ssize_t first
+) noexcept nogil:
+    """Compute `count` outputs from out[first] on, their sums side by side in registers."""
+    cdef Py_ssize_t start = 0, stop = n_states, n = size_of(count, LANES), k, u
+    cdef Number sums[8]
+    if Form is SparseLanes or Form is SparseSolo:
+        k = first if Form is SparseSolo else first // LANES
+        start, stop = matrix.slices[k], matrix.slices[k + 1]
+    for u in range(n):
+        sums[u] = term(ring, form, matrix, n_states, source, width, first, u, start)
+    for k in range(start + 1, stop):
+        for u in range(n):
+            sums[u] = plus(
+                ring, sums[u], term(ring, form, matrix, n_states, source, width, first, u, k)
+            )
+    for u in range(n):
+        if Form is not SparseLanes or first + u < width:
+            store(ring, out + first + u, width, sums[u])
+
+
+cdef inline void propagate_in_eights(
+    Ring* ring, Form* form, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t width
+) noexcept nogil:
+    cdef Py_ssize_t n = matrix.n_states, first = 0
+    while width - first >= 8:
+        accumulate(ring, form, <Eight*>NULL, matrix, n, source, out, width, first)
+        first += 8
+    if width - first == 1:
+        accumulate(ring, form, <One*>NULL, matrix, n, source, out, width, first)
+    elif width - first == 2:
+        accumulate(ring, form, <Two*>NULL, matrix, n, source, out, width, first)
+    elif width - first == 3:
+        accumulate(ring, form, <Three*>NULL, matrix, n, source, out, width, first)
+    elif width - first == 4:
+        accumulate(ring, form, <Four*>NULL, matrix, n, source, out, width, first)
+    elif width - first == 5:
+        accumulate(ring, form, <Five*>NULL, matrix, n, source, out, width, first)
+    elif width - first == 6:
+        accumulate(ring, form, <Six*>NULL, matrix, n, source, out, width, first)
+    elif width - first == 7:
+        accumulate(ring, form, <Seven*>NULL, matrix, n, source, out, width, first)
+
+
+cdef inline void propagate_singly(
+    Ring* ring, Form* form, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t width
+) noexcept nogil:
+    cdef Py_ssize_t first
+    for first in range(width):
+        accumulate(ring, form, <One*>NULL, matrix, matrix.n_states, source, out, width, first)
+
+
+cdef inline void propagate_any(
+    Ring* ring, const Matrix* matrix, bint solo, const vec* source, vec* out
+) noexcept nogil:
+    cdef Py_ssize_t n = matrix.n_states, first
+    if solo and matrix.structure == DENSE:
+        propagate_in_eights(ring, <DenseSolo*>NULL, matrix, source, out, vecs_for(n))
+    elif solo and matrix.structure == SPARSE:
+        propagate_singly(ring, <SparseSolo*>NULL, matrix, source, out, vecs_for(n))
+    elif solo:
+        propagate_singly(ring, <StepwiseSolo*>NULL, matrix, source, out, vecs_for(n))
+    elif matrix.structure == DENSE:
+        propagate_in_eights(ring, <DenseLanes*>NULL, matrix, source, out, n)
+    elif matrix.structure == SPARSE:
+        for first from 0 <= first < n by LANES:
+            accumulate(ring, <SparseLanes*>NULL, <Many*>NULL, matrix, n, source, out, n, first)
+    else:
+        propagate_singly(ring, <StepwiseLanes*>NULL, matrix, source, out, n)
+
+
+cdef inline void propagate(
+    Ring* ring, Count* count, const Matrix* matrix, bint solo, const vec* source, vec* out
+) noexcept nogil:
+    """One step. A count other than Many is the number of states of a dense matrix, by lanes."""
+    cdef Py_ssize_t n = size_of(count, 0)
+    if Count is Many:
+        propagate_any(ring, matrix, solo, source, out)
+    else:
+        accumulate(ring, <DenseLanes*>NULL, count, matrix, n, source, out, n, 0)

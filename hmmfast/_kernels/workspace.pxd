@@ -1,0 +1,109 @@
+# How large a job's blocks and chunks are, what a step costs, and the memory that a thread needs.
+
+from libc.math cimport INFINITY, sqrt
+
+from hmmfast._kernels.arena cimport Arena, allocate
+from hmmfast._kernels.family cimport ROW_TILE
+from hmmfast._kernels.job cimport DECODE, SMOOTH, Job, Layout, Workspace
+from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide, planes
+from hmmfast._kernels.transitions cimport DENSE, SPARSE, STEPWISE
+from hmmfast._kernels.vec cimport LANES, clamp, vec, vecs_for
+from hmmfast._kernels.workers cimport checkpoint_size
+
+
+cdef enum:
+    BLOCK_BYTES = 16 << 10      # a few blocks share the first-level cache
+    MAX_BLOCK_BYTES = 1 << 20
+    MAX_BLOCK_CYCLES = 20_000_000  # Ctrl-C is looked for between blocks
+    MAX_LATTICE_BYTES = 16 << 20
+    CHUNK_BYTES = 512 << 10     # of a lattice that is past that limit
+    MAX_SPARSE_BY_LANES = 2048  # a row of more states, by lanes, would not stay in cache
+
+
+cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept:
+    """Rough costs of a step in each layout. They choose between the layouts, and size the tasks."""
+    cdef double n = job.n_states, a_term = 0.5 if Ring is Scaled else 3 if Ring is Wide else 0.7
+    cdef double reading = job.family.cycles_per_row, terms = n * n, solo_terms = n * vecs_for(job.n_states)
+    if not job.from_table and Ring is not MaxPlus:
+        reading += 10 * n
+    if job.forward.structure == SPARSE:
+        terms, solo_terms = LANES * job.forward.plane, job.forward.plane
+        a_term += 1
+    elif job.forward.structure == STEPWISE:
+        reading += 10 * terms
+    cdef double latency = 4 * n if job.forward.structure == DENSE else 0
+    cdef double passes = 3 if job.wants_counts else 2 if job.task == SMOOTH else 1
+    job.layouts[0].cycles = passes * (10 + a_term * terms + 2 * n) + reading
+    job.layouts[1].cycles = (
+        passes * (40 + max((a_term + 0.5) * solo_terms, latency) + 5 * n / LANES) + reading / LANES
+    )
+    if job.forward.structure == SPARSE and n > MAX_SPARSE_BY_LANES:
+        job.layouts[0].cycles = INFINITY
+
+
+cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) noexcept:
+    cdef Py_ssize_t n = job.n_states, solo, row_bytes
+    cdef Py_ssize_t widest = sizeof(vec) * max(
+        n * n if job.forward.structure == STEPWISE else n, job.family.data.n_columns
+    )
+    cdef Py_ssize_t rows = clamp(BLOCK_BYTES // widest, 32 if job.wants_counts else 8, 128)
+    cdef Layout* layout
+    rows = clamp(MAX_BLOCK_BYTES // widest, 1, rows & -ROW_TILE)
+    for solo in range(2):
+        layout = &job.layouts[solo]
+        layout.width = vecs_for(n) if solo else n
+        layout.block = clamp(
+            <Py_ssize_t>(MAX_BLOCK_CYCLES / layout.cycles), 1,
+            min(rows * LANES if solo else rows, longest[solo]),
+        )
+        row_bytes = layout.width * planes(ring) * sizeof(vec)
+        if job.task != SMOOTH and job.task != DECODE:
+            layout.chunk = layout.block
+        elif <double>longest[solo] * row_bytes <= MAX_LATTICE_BYTES:
+            layout.chunk = max(longest[solo], 1)
+        else:  # at the square root, the checkpoints take as much room as a chunk
+            layout.chunk = max(CHUNK_BYTES // row_bytes, <Py_ssize_t>sqrt(longest[solo]), layout.block)
+
+
+cdef inline int allocate_workspace(
+    Ring* ring, const Job* job, const Py_ssize_t* longest, Arena* arena, Workspace* work
+) except -1:
+    cdef double n = job.n_states, row = 0, block = 0, chunk = 0, steps = 0, rows = 0, saved = 0
+    cdef const Layout* layout
+    cdef Py_ssize_t solo, size
+    for solo in range(2):
+        layout = &job.layouts[solo]
+        if longest[solo] == 0:
+            continue
+        size = layout.width * planes(ring)
+        row, steps = max(row, size), max(steps, layout.block)
+        rows = max(rows, vecs_for(layout.block) if solo else layout.block)
+        block = max(block, <double>size * (layout.block + ROW_TILE))
+        chunk = max(chunk, <double>size * (layout.chunk + ROW_TILE))
+        if layout.chunk < longest[solo] and (job.task == SMOOTH or job.task == DECODE):
+            saved = max(saved, <double>(longest[solo] // layout.chunk) * checkpoint_size(size))
+    cdef double by_lanes = (rows + ROW_TILE) * n * planes(ring)
+    cdef double moves = (rows * n + LANES) * n if job.forward.structure == STEPWISE else 0
+
+    work.opening = <vec*>allocate(arena, row, sizeof(vec))
+    work.prior = <vec*>allocate(arena, row, sizeof(vec))
+    work.alpha = <vec*>allocate(arena, row, sizeof(vec))
+    work.carry = <vec*>allocate(arena, row, sizeof(vec))
+    work.emissions = <vec*>allocate(arena, block if Ring is MaxPlus else chunk, sizeof(vec))
+    work.filtered = <vec*>allocate(arena, chunk, sizeof(vec))
+    work.predicted = <vec*>allocate(arena, block, sizeof(vec))
+    work.results = <vec*>allocate(arena, block, sizeof(vec))
+    work.levels = <vec*>allocate(arena, steps, sizeof(vec))
+    work.densities = <vec*>allocate(arena, by_lanes, sizeof(vec))
+    work.shifts = <vec*>allocate(arena, rows, sizeof(vec))
+    work.spare[0] = <vec*>allocate(arena, by_lanes if longest[1] else 0, sizeof(vec))
+    work.spare[1] = <vec*>allocate(arena, by_lanes if longest[1] else 0, sizeof(vec))
+    work.scratch = <vec*>allocate(
+        arena, (rows + ROW_TILE) * max(job.family.scratch_per_row, n, 2), sizeof(vec)
+    )
+    work.plain_moves = <vec*>allocate(arena, moves, sizeof(vec))
+    work.moves = <vec*>allocate(arena, moves * planes(ring), sizeof(vec))
+    work.tolls = <vec*>allocate(arena, rows, sizeof(vec))
+    work.checkpoints = <char*>allocate(arena, saved, 1)
+    work.unpolled_cycles = work.polled_at = 0
+    return 0

@@ -1,0 +1,91 @@
+"""The kernels for this CPU, and the number of threads that they may use."""
+
+import importlib
+import math
+import operator
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+try:
+    from hmmfast._kernels import cpu
+except ImportError as error:
+    raise ImportError(
+        f"hmmfast in {Path(__file__).parent} has no compiled kernels. If that is a source "
+        "checkout, install it with `pip install .` and start Python in another folder."
+    ) from error
+
+__version__ = "0.1.0"
+
+_LEVELS = {"baseline": 1, "avx2": 3, "avx512": 4}
+AVAILABLE = tuple(name for name, level in _LEVELS.items() if level <= cpu.level())
+
+
+def load_kernels(instruction_set: str) -> object:
+    """Import the driver compiled for one instruction set."""
+    if instruction_set not in AVAILABLE:
+        reason = "this CPU lacks it" if instruction_set in _LEVELS else "there is no such set"
+        raise ImportError(
+            f"HMMFAST_ISA asks for {instruction_set!r}, but {reason}; "
+            f"choose from {', '.join(AVAILABLE)}"
+        )
+    return importlib.import_module(f"hmmfast._kernels.driver_{instruction_set}")
+
+
+if TYPE_CHECKING:
+    from hmmfast._kernels import driver as kernels
+else:
+    kernels = load_kernels(os.environ.get("HMMFAST_ISA", "").lower() or AVAILABLE[-1])
+
+__all__ = ["AVAILABLE", "__version__", "kernels", "load_kernels", "show_config", "thread_count"]
+
+
+def _cgroup_quota(root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The cores' worth of time that a container allows, under cgroup version 2 or 1."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = " ".join((root / name).read_text() for name in files).split()
+        except OSError:
+            continue
+        if quota not in ("max", "-1"):
+            return math.ceil(int(quota) / int(period))
+    return math.inf
+
+
+_QUOTA = _cgroup_quota()
+_may_start_threads = cpu.has_openmp()
+
+
+def _stay_on_one_thread() -> None:
+    # libgomp's pool does not survive a fork: the child would wait for its threads forever.
+    global _may_start_threads
+    _may_start_threads = False
+
+
+os.register_at_fork(after_in_child=_stay_on_one_thread)
+
+
+def check_n_threads(n_threads: int) -> None:
+    """Refuse anything but a positive integer."""
+    if not hasattr(n_threads, "__index__") or operator.index(n_threads) < 1:
+        raise ValueError(f"n_threads must be a positive integer or None, not {n_threads!r}")
+
+
+def thread_count(n_threads: int | None = None) -> int:
+    """The threads that a large job runs on."""
+    if not _may_start_threads:
+        return 1
+    if n_threads is not None:
+        return n_threads
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
+    return int(min(cpu.openmp_threads(), cores, _QUOTA))
+
+
+def show_config() -> None:
+    """Print the version, the instruction set in use and the default number of threads."""
+    print(f"hmmfast {__version__}")
+    print(
+        f"instruction set: {kernels.__name__.rpartition('_')[2]} "
+        f"(this CPU has {', '.join(AVAILABLE)})"
+    )
+    print(f"threads: {thread_count()}" + ("" if cpu.has_openmp() else " (built without OpenMP)"))

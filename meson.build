@@ -1,0 +1,60 @@
+project(
+  'hmmfast', 'c', 'cython',
+  meson_version: '>=1.4',
+  default_options: ['buildtype=release', 'c_std=gnu11'],
+)
+
+py = import('python').find_installation(pure: false)
+cc = meson.get_compiler('c')
+numpy = declare_dependency(
+  compile_args: [
+    '-I' + run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip(),
+    '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION',
+  ],
+)
+dependencies = [
+  numpy,
+  cc.find_library('m', required: false),
+  dependency('openmp', required: get_option('openmp')),
+]
+
+cython_args = [
+  '-3', '-I', meson.project_source_root(),
+  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+]
+# Never -ffast-math: the numerical contract rests on IEEE arithmetic.
+c_args = cc.get_supported_arguments(
+  '-ffp-contract=fast', '-fno-math-errno', '-Wno-psabi', '-Wno-unused-function',
+  '-Wno-maybe-uninitialized', '--param=max-inline-insns-single=400',
+  '--param=inline-unit-growth=200',
+)
+
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {'avx2': ['-march=x86-64-v3'], 'avx512': ['-march=x86-64-v4']}
+endif
+
+# Each module's source, and its flags. The driver is compiled once for each instruction set.
+modules = {'cpu': ['cpu', []]}
+foreach name, flags : instruction_sets
+  modules += {'driver_' + name: ['driver', flags]}
+endforeach
+
+foreach name, module : modules
+  py.extension_module(
+    name, 'hmmfast/_kernels' / module[0] + '.pyx',
+    cython_args: cython_args + ['--module-name', 'hmmfast._kernels.' + name],
+    c_args: c_args + module[1],
+    include_directories: 'hmmfast/_kernels',
+    dependencies: dependencies,
+    install: true,
+    subdir: 'hmmfast/_kernels',
+  )
+endforeach
+
+install_subdir(
+  'hmmfast',
+  install_dir: py.get_install_dir(),
+  install_tag: 'python-runtime',
+  exclude_directories: ['__pycache__', '_kernels/__pycache__'],
+)
