@@ -52,7 +52,7 @@ def with_one_layout(arrays: list[Array]) -> list[Array]:
     """The kernels read a list with one dtype and one pair of strides; copy what differs."""
     if len({(array.dtype, array.strides) for array in arrays}) <= 1:
         return arrays
-    dtype = np.result_type(*{array.dtype for array in arrays if array.size} or {np.float64})
+    dtype = np.result_type(*{array.dtype for array in arrays if array.size} or {np.dtype(float)})
     arrays = [np.ascontiguousarray(array, dtype) for array in arrays]
     # The first speaks for all, and NumPy gives a single row or none whatever strides it likes.
     arrays[0] = np.lib.stride_tricks.as_strided(

@@ -178,7 +178,7 @@ class Chain:
             if not self.log:
                 sums = rows.sum(axis=2, dtype=np.float64)
                 fine &= (rows >= 0).all(axis=2) & (np.abs(sums - 1) <= tolerance)
-            return ~fine
+            return np.asarray(~fine)
 
         for sequence, rows in enumerate(batch.views(self.moves, range(len(batch.lengths)))):
             used = rows[: max(batch.lengths[sequence] - 1, 0)]

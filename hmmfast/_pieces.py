@@ -123,7 +123,7 @@ def _disagreements(pieces: Pieces, seams: Floats) -> NDArray[np.bool_]:
     before, after = seams[:-1, 1, 1:], seams[1:, 0, 1:]
     differs = _gaps(before[:, :n_states], after[:, :n_states]) > _AGREEMENT
     differs |= (np.abs(before[:, n_states:] - after[:, n_states:]) > _AGREEMENT).any(axis=1)
-    return np.concatenate([[False], differs]) & (pieces.start > 0)
+    return np.append(False, differs & (pieces.start[1:] > 0))
 
 
 def _settle(

@@ -77,17 +77,19 @@ cdef struct Strands:
     Py_ssize_t stop[LANES]
 
 
-cdef inline void find_strands(Strands* strands, const Array* array, const Window* window) noexcept nogil:
-    cdef Py_ssize_t row_stride = -array.row_stride if array.backwards else array.row_stride, l
+cdef inline void find_strands(
+    Strands* strands, const Array* array, const Window* window
+) noexcept nogil:
+    cdef Py_ssize_t row_stride = -array.row_stride if array.backwards else array.row_stride, lane
     cdef bint adjoin = row_stride == array.n_columns * array.column_stride
     cdef Py_ssize_t a_row = array.n_columns if adjoin else 1
     strands.count = 1 if adjoin else array.n_columns
     strands.length = window.n_rows * a_row
     strands.stride = array.column_stride if adjoin else row_stride
-    for l in range(LANES):
-        strands.first[l] = row_address(array, window.runs[l], window.step[l])
-        strands.start[l] = window.start[l] * a_row
-        strands.stop[l] = window.stop[l] * a_row
+    for lane in range(LANES):
+        strands.first[lane] = row_address(array, window.runs[lane], window.step[lane])
+        strands.start[lane] = window.start[lane] * a_row
+        strands.stop[lane] = window.stop[lane] * a_row
 
 
 cdef inline void widen(const Item* p, Py_ssize_t stride, Py_ssize_t n, double* out) noexcept nogil:
@@ -129,24 +131,26 @@ cdef inline void interleave(
     const double** lanes, const Py_ssize_t* stop, Py_ssize_t length, vec* out, Py_ssize_t stride
 ) noexcept nogil:
     """out[i * stride] = lanes[:][i], with zeros from each lane's `stop` on."""
-    cdef Py_ssize_t common = length, i = 0, l
+    cdef Py_ssize_t common = length, i = 0, lane
     cdef vec square[LANES]
-    for l in range(LANES):
-        common = min(common, stop[l])
+    for lane in range(LANES):
+        common = min(common, stop[lane])
     while i + LANES <= common:
-        for l in range(LANES):
-            square[l] = (<const vec*>(lanes[l] + i))[0]
+        for lane in range(LANES):
+            square[lane] = (<const vec*>(lanes[lane] + i))[0]
         transpose(square)
-        for l in range(LANES):
-            out[(i + l) * stride] = square[l]
+        for lane in range(LANES):
+            out[(i + lane) * stride] = square[lane]
         i += LANES
     while i < length:
-        for l in range(LANES):
-            square[l] = load_first(lanes[l] + i, stop[l] - i) if stop[l] > i else splat(0)
+        for lane in range(LANES):
+            square[lane] = splat(0)
+            if stop[lane] > i:
+                square[lane] = load_first(lanes[lane] + i, stop[lane] - i)
         transpose(square)
-        for l in range(LANES):
-            if i + l < length:
-                out[(i + l) * stride] = square[l]
+        for lane in range(LANES):
+            if i + lane < length:
+                out[(i + lane) * stride] = square[lane]
         i += LANES
 
 
@@ -155,25 +159,25 @@ cdef inline void deinterleave(
     const Py_ssize_t* start, const Py_ssize_t* stop
 ) noexcept nogil:
     """lanes[:][i] = block[i * stride], from each lane's `start` to its `stop`."""
-    cdef Py_ssize_t common_start = 0, common_stop = length, i, l
+    cdef Py_ssize_t common_start = 0, common_stop = length, i, lane
     cdef vec square[LANES]
-    for l in range(LANES):
-        common_start = max(common_start, start[l])
-        common_stop = min(common_stop, stop[l])
+    for lane in range(LANES):
+        common_start = max(common_start, start[lane])
+        common_stop = min(common_stop, stop[lane])
     for i from 0 <= i < length by LANES:
         if common_start <= i and i + LANES <= common_stop:
-            for l in range(LANES):
-                square[l] = block[(i + l) * stride]
+            for lane in range(LANES):
+                square[lane] = block[(i + lane) * stride]
             transpose(square)
-            for l in range(LANES):
-                (<vec*>(lanes[l] + i))[0] = square[l]
+            for lane in range(LANES):
+                (<vec*>(lanes[lane] + i))[0] = square[lane]
         else:
-            for l in range(LANES):
-                square[l] = block[min(i + l, length - 1) * stride]
+            for lane in range(LANES):
+                square[lane] = block[min(i + lane, length - 1) * stride]
             transpose(square)
-            for l in range(LANES):
-                if start[l] < i + LANES and i < stop[l]:
-                    store_between(lanes[l] + i, square[l], start[l] - i, stop[l] - i)
+            for lane in range(LANES):
+                if start[lane] < i + LANES and i < stop[lane]:
+                    store_between(lanes[lane] + i, square[lane], start[lane] - i, stop[lane] - i)
 
 
 cdef inline void read_lanes(
@@ -182,16 +186,18 @@ cdef inline void read_lanes(
     """out[row * n_columns + column] as doubles, and zeros where a lane has no such row."""
     cdef Strands strands
     cdef const double* lanes[LANES]
-    cdef Py_ssize_t strand, l
+    cdef Py_ssize_t strand, lane
     cdef char* first
     find_strands(&strands, array, window)
     cdef bint direct = array.dtype == FLOAT64 and strands.stride == sizeof(double)
     for strand in range(strands.count):
-        for l in range(LANES):
-            first = strands.first[l] + strand * array.column_stride
-            lanes[l] = <double*>first if direct else <double*>staging + l * strands.length
+        for lane in range(LANES):
+            first = strands.first[lane] + strand * array.column_stride
+            lanes[lane] = <double*>first if direct else <double*>staging + lane * strands.length
             if not direct:
-                widen_any(array.dtype, first, strands.stride, strands.stop[l], <double*>lanes[l])
+                widen_any(
+                    array.dtype, first, strands.stride, strands.stop[lane], <double*>lanes[lane]
+                )
         interleave(lanes, strands.stop, strands.length, out + strand, strands.count)
 
 
@@ -201,19 +207,19 @@ cdef inline void write_lanes(
     """The reverse of read_lanes, for an array of 8-byte items. Bits are copied as they are."""
     cdef Strands strands
     cdef double* lanes[LANES]
-    cdef Py_ssize_t strand, l, i
+    cdef Py_ssize_t strand, lane, i
     cdef char* first
     find_strands(&strands, array, window)
     cdef bint direct = strands.stride == sizeof(double)
     for strand in range(strands.count):
-        for l in range(LANES):
-            first = strands.first[l] + strand * array.column_stride
-            lanes[l] = <double*>first if direct else <double*>staging + l * strands.length
+        for lane in range(LANES):
+            first = strands.first[lane] + strand * array.column_stride
+            lanes[lane] = <double*>first if direct else <double*>staging + lane * strands.length
         deinterleave(
             block + strand, strands.count, strands.length, lanes, strands.start, strands.stop
         )
         if not direct:
-            for l in range(LANES):
-                first = strands.first[l] + strand * array.column_stride
-                for i in range(strands.start[l], strands.stop[l]):
-                    (<double*>(first + i * strands.stride))[0] = lanes[l][i]
+            for lane in range(LANES):
+                first = strands.first[lane] + strand * array.column_stride
+                for i in range(strands.start[lane], strands.stop[lane]):
+                    (<double*>(first + i * strands.stride))[0] = lanes[lane][i]

@@ -16,13 +16,13 @@ from hmmfast._kernels.semiring cimport (
 )
 from hmmfast._kernels.transitions cimport Matrix
 from hmmfast._kernels.vec cimport (
-    LANES, any_lane, at_most, equal, lane, less, load_strided, mask, no_lanes, splat, vabs, vec,
+    LANES, any_lane, at_most, equal, in_lane, less, load_strided, mask, no_lanes, splat, vabs, vec,
     where,
 )
 
 
 cdef inline void zero_planes(Ring* ring, double* padding) noexcept nogil:
-    padding[0], padding[1] = lane(zero(ring).value, 0), lane(zero(ring).exponent, 0)
+    padding[0], padding[1] = in_lane(zero(ring).value, 0), in_lane(zero(ring).exponent, 0)
 
 
 cdef inline void note_faint(Workspace* work, const Pack* pack, mask faint) noexcept nogil:
@@ -81,15 +81,15 @@ cdef inline bint load_emissions(
 cdef inline bint rows_are_distributions(
     const Job* job, const Window* window, const vec* matrices
 ) noexcept nogil:
-    cdef Py_ssize_t n = job.n_states, t, i, j
+    cdef Py_ssize_t n = job.n_states, t, j, lane, _
     cdef double stops[LANES]
     cdef mask fine = ~no_lanes(), unreal
     cdef vec row_sum
-    for i in range(LANES):
-        stops[i] = window.stop[i]
+    for lane in range(LANES):
+        stops[lane] = window.stop[lane]
     for t in range(window.n_rows):
         unreal = at_most(load_strided(stops, 1), splat(t))
-        for i in range(n):
+        for _ in range(n):
             row_sum = splat(0)
             for j in range(n):
                 fine &= at_most(splat(0), matrices[j])

@@ -14,7 +14,7 @@ from hmmfast._kernels.semiring cimport (
 )
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, column_of
 from hmmfast._kernels.vec cimport (
-    LANES, at_most, lane, less, load_strided, mask, splat, total, vec, where,
+    LANES, at_most, in_lane, less, load_strided, mask, splat, total, vec, where,
 )
 
 
@@ -100,7 +100,7 @@ cdef inline void add_counts(
     cdef const vec* gamma = results_by_lanes(job, work, pack, n_steps)
     if first == 0:
         for k in range(n):
-            work.statistics[k] += lane(gamma[k], 0) if pack.solo else total(gamma[k])
+            work.statistics[k] += in_lane(gamma[k], 0) if pack.solo else total(gamma[k])
     open_window(&window, pack, first, n_steps, OWN_STEPS)
     if job.family.collect != NULL:
         job.family.collect(

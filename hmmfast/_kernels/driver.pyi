@@ -3,8 +3,6 @@ from numpy.typing import NDArray
 
 from hmmfast._request import Request
 
-__name__: str
-
 def run(
     request: Request, pieces: NDArray[np.int64] | None = None, longest: int = ...
 ) -> tuple[

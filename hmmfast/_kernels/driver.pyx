@@ -22,14 +22,14 @@ from hmmfast._kernels.families.given cimport set_up_given
 from hmmfast._kernels.family cimport Family
 from hmmfast._kernels.job cimport (
     BACKWARD, BAD_DATA, BAD_TRANSITIONS, COLLECT, DECODE, EVALUATE, FILTER, FORWARD, INTERRUPTED,
-    RUNNING, SCORE, SMOOTH, Job, Verdict, Worker, Workspace,
+    RUNNING, SCORE, SMOOTH, Job, Verdict, Workspace,
 )
 from hmmfast._kernels.packs cimport Pack
 from hmmfast._kernels.parameters cimport prepare_parameters
 from hmmfast._kernels.schedule cimport Entry, Piece, Schedule, describe_pack, make_schedule
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide
 from hmmfast._kernels.transitions cimport DENSE, Column, column_of
-from hmmfast._kernels.vec cimport LANES, lane, splat
+from hmmfast._kernels.vec cimport LANES, in_lane, splat
 from hmmfast._kernels.workers cimport run_family_alone, run_max_plus, run_scaled, run_wide
 from hmmfast._kernels.workspace cimport allocate_workspace, estimate_cycles, size_blocks
 
@@ -162,19 +162,24 @@ cdef int run_tasks(
 
 
 cdef int run_in_ring(
-    Ring* ring, Worker worker, Job* job, Schedule* schedule, Arena* arena, object request,
-    double* totals, Py_ssize_t n_statistics
+    Ring* ring, Job* job, Schedule* schedule, Arena* arena, object request, double* totals,
+    Py_ssize_t n_statistics
 ) except -1:
     """Do the runs in schedule.order, and add their statistics to `totals`."""
     cdef Py_ssize_t i, j
     cdef Column column
-    job.worker = worker
+    if Ring is Scaled:
+        job.worker = run_scaled
+    elif Ring is Wide:
+        job.worker = run_wide
+    else:
+        job.worker = run_family_alone if request.chain is None else run_max_plus
     prepare_parameters(ring, job, arena, request.chain)
     estimate_cycles(ring, job)
     make_schedule(schedule, job, arena, n_statistics)
     size_blocks(ring, job, schedule.longest)
 
-    cdef int n_threads = min(request.thread_count(), schedule.n_tasks) if schedule.n_tasks > 1 else 1
+    cdef int n_threads = min(request.thread_count() if schedule.n_tasks > 1 else 1, schedule.n_tasks)
     cdef Workspace** spaces = <Workspace**>allocate(arena, n_threads, sizeof(Workspace*))
     for i in range(n_threads):
         spaces[i] = <Workspace*>allocate(arena, 1, sizeof(Workspace))
@@ -304,16 +309,12 @@ def run(request, pieces=None, int64_t longest=2**63 - 1):
     list_runs(&schedule, &arena, lengths, pieces, longest)
     if schedule.n_runs == 0:
         pass
-    elif request.chain is None:
-        run_in_ring(
-            <MaxPlus*>NULL, run_family_alone, &job, &schedule, &arena, request, totals, n_statistics
-        )
-    elif job.task == DECODE or task == "best_score" or task == "best_prefixes":
-        run_in_ring(<MaxPlus*>NULL, run_max_plus, &job, &schedule, &arena, request, totals, 0)
+    elif request.chain is None or job.task == DECODE or task.startswith("best"):
+        run_in_ring(<MaxPlus*>NULL, &job, &schedule, &arena, request, totals, n_statistics)
     else:
-        run_in_ring(<Scaled*>NULL, run_scaled, &job, &schedule, &arena, request, totals, n_statistics)
+        run_in_ring(<Scaled*>NULL, &job, &schedule, &arena, request, totals, n_statistics)
         if keep_inexact(&schedule, job.inexact):
-            run_in_ring(<Wide*>NULL, run_wide, &job, &schedule, &arena, request, totals, n_statistics)
+            run_in_ring(<Wide*>NULL, &job, &schedule, &arena, request, totals, n_statistics)
     return log_prob, statistics, shapes, seams
 
 
@@ -348,9 +349,9 @@ def count_nonzero(cnp.ndarray rows, bint is_log, double tolerance):
 
 def exp(double x):
     """The kernels' exp, to be tested against libm."""
-    return lane(vexp(splat(x)), 0)
+    return in_lane(vexp(splat(x)), 0)
 
 
 def log(double x):
     """The kernels' log, to be tested against libm."""
-    return lane(vlog(splat(x)), 0)
+    return in_lane(vlog(splat(x)), 0)

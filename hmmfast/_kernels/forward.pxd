@@ -240,6 +240,7 @@ cdef inline bint run_forward(
     """Go from step `start` to `stop`, and keep the lattice if asked. False if no use going on."""
     cdef Py_ssize_t block = job.layouts[pack.solo].block, first = start, n_steps, kept
     cdef bint logs = job.task == FORWARD or job.task == BACKWARD, seam
+    cdef mask real = at_most(splat(0), pack.last_step)
     cdef vec* emissions
     while first < stop:
         n_steps = min(block, stop - first)
@@ -257,7 +258,7 @@ cdef inline bint run_forward(
             work.filtered + kept if keep or job.task == FILTER else NULL,
             work.predicted if logs or seam else NULL,
         )
-        if Ring is Scaled and not any_lane(~inexact_lanes(work) & at_most(splat(0), pack.last_step)):
+        if Ring is Scaled and not any_lane(~inexact_lanes(work) & real):
             return False
         if seam:
             report_predictions(ring, job, work, pack, first, n_steps)

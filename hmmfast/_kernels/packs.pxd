@@ -70,17 +70,17 @@ cdef inline void open_window(
     Window* window, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps, Extent extent
 ) noexcept nogil:
     cdef bint own = extent == OWN_STEPS or extent == OWN_MOVES
-    cdef Py_ssize_t n_rows = rows_by_lanes(pack, n_steps), l, origin, end
+    cdef Py_ssize_t n_rows = rows_by_lanes(pack, n_steps), lane, origin, end
     cdef const Run* run
     window.n_rows = n_rows
-    for l in range(LANES):
-        run = &pack.runs[0 if pack.solo else l]
-        origin = first + l * n_rows if pack.solo else first
+    for lane in range(LANES):
+        run = &pack.runs[0 if pack.solo else lane]
+        origin = first + lane * n_rows if pack.solo else first
         end = min(run.length - (extent >= ALL_MOVES), first + n_steps)
-        window.runs[l] = run
-        window.step[l] = run.begin + origin
-        window.start[l] = clamp(run.own_start - origin, 0, n_rows) if own else 0
-        window.stop[l] = clamp((min(end, run.own_stop) if own else end) - origin, 0, n_rows)
+        window.runs[lane] = run
+        window.step[lane] = run.begin + origin
+        window.start[lane] = clamp(run.own_start - origin, 0, n_rows) if own else 0
+        window.stop[lane] = clamp((min(end, run.own_stop) if own else end) - origin, 0, n_rows)
 
 
 cdef inline void to_solo(
@@ -88,22 +88,23 @@ cdef inline void to_solo(
     const double* padding, vec* out
 ) noexcept nogil:
     """Lay a block out solo, with `padding[plane]` in the lanes beyond the last state."""
-    cdef Py_ssize_t n_rows = vecs_for(n_steps), width = vecs_for(n_states), r, plane, j, l, t
+    cdef Py_ssize_t n_rows = vecs_for(n_steps), width = vecs_for(n_states), r, plane, j, lane, t
     cdef const vec* row
     cdef vec square[LANES]
     for r in range(n_rows):
         for plane in range(n_planes):
             row = by_lanes + (r * n_planes + plane) * n_states
             for j in range(width):
-                for l in range(LANES):
-                    square[l] = (
-                        row[j * LANES + l] if j * LANES + l < n_states else splat(padding[plane])
+                for lane in range(LANES):
+                    square[lane] = (
+                        row[j * LANES + lane] if j * LANES + lane < n_states
+                        else splat(padding[plane])
                     )
                 transpose(square)
-                for l in range(LANES):
-                    t = l * n_rows + r
+                for lane in range(LANES):
+                    t = lane * n_rows + r
                     if t < n_steps:
-                        out[(t * n_planes + plane) * width + j] = square[l]
+                        out[(t * n_planes + plane) * width + j] = square[lane]
 
 
 cdef inline vec* by_lanes(
@@ -113,33 +114,35 @@ cdef inline vec* by_lanes(
     """A block by lanes: itself, or a copy in `spare` with `padding[plane]` beyond the last step."""
     if not pack.solo:
         return block
-    cdef Py_ssize_t n_rows = vecs_for(n_steps), width = vecs_for(n_states), r, plane, j, l, t
+    cdef Py_ssize_t n_rows = vecs_for(n_steps), width = vecs_for(n_states), r, plane, j, lane, t
     cdef vec* row
     cdef vec square[LANES]
     for r in range(n_rows):
         for plane in range(n_planes):
             row = spare + (r * n_planes + plane) * n_states
             for j in range(width):
-                for l in range(LANES):
-                    t = l * n_rows + r
-                    square[l] = (
+                for lane in range(LANES):
+                    t = lane * n_rows + r
+                    square[lane] = (
                         block[(t * n_planes + plane) * width + j] if t < n_steps
                         else splat(padding[plane])
                     )
                 transpose(square)
-                for l in range(LANES):
-                    if j * LANES + l < n_states:
-                        row[j * LANES + l] = square[l]
+                for lane in range(LANES):
+                    if j * LANES + lane < n_states:
+                        row[j * LANES + lane] = square[lane]
     return spare
 
 
-cdef inline bint is_all_owned(const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps) noexcept nogil:
+cdef inline bint is_all_owned(
+    const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
+) noexcept nogil:
     """Whether a block is clear of every run's margins."""
-    cdef Py_ssize_t l
+    cdef Py_ssize_t lane
     cdef const Run* run
     if pack.has_margins:
-        for l in range(pack.n_runs):
-            run = &pack.runs[l]
+        for lane in range(pack.n_runs):
+            run = &pack.runs[lane]
             if first < run.own_start or run.own_stop < min(first + n_steps, run.length):
                 return False
     return True

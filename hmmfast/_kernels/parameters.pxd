@@ -109,8 +109,8 @@ cdef inline int prepare_dense(
     for j from 0 <= j < n by LANES:
         for i in range(n):
             lay_row(
-                weights, i * source_stride + j * output_stride, output_stride, min(<int>LANES, n - j),
-                terms + j // LANES * n + i,
+                weights, i * source_stride + j * output_stride, output_stride,
+                min(<int>LANES, n - j), terms + j // LANES * n + i,
             )
         PyErr_CheckSignals()
     matrix.structure, matrix.weights, matrix.plane = DENSE, terms, size

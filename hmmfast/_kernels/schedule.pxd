@@ -95,11 +95,13 @@ cdef inline int make_schedule(
     while first < n:
         stop, steps, longest = min(first + LANES, n), 0, 0
         for i in range(first, stop):
-            steps, longest = steps + schedule.order[i].length, max(longest, schedule.order[i].length)
+            steps += schedule.order[i].length
+            longest = max(longest, schedule.order[i].length)
         solo = steps * job.layouts[1].cycles < longest * job.layouts[0].cycles
         if solo:
             stop, longest = first + 1, schedule.order[first].length
-        schedule.packs[n_packs], schedule.solo[n_packs], cycles_before[n_packs] = first, solo, cycles
+        schedule.packs[n_packs], schedule.solo[n_packs] = first, solo
+        cycles_before[n_packs] = cycles
         schedule.longest[solo] = max(schedule.longest[solo], longest)
         cycles += (longest + 8) * job.layouts[solo].cycles
         first, n_packs = stop, n_packs + 1
@@ -137,23 +139,25 @@ cdef inline void describe_run(const Schedule* schedule, Entry entry, Run* run) n
 
 cdef inline void describe_pack(const Schedule* schedule, Py_ssize_t p, Pack* pack) noexcept nogil:
     cdef double columns[LANES][3]
-    cdef Py_ssize_t l
+    cdef Py_ssize_t lane
     cdef Run* run
     pack.n_runs, pack.solo = schedule.packs[p + 1] - schedule.packs[p], schedule.solo[p]
     pack.has_margins = schedule.pieces != NULL
     pack.longest = 0
     pack.shortest = pack.first_owned = schedule.order[schedule.packs[p]].length
-    for l in range(LANES):
-        run = &pack.runs[l]
-        if l < pack.n_runs:
-            describe_run(schedule, schedule.order[schedule.packs[p] + l], run)
-            pack.shortest, pack.longest = min(pack.shortest, run.length), max(pack.longest, run.length)
+    for lane in range(LANES):
+        run = &pack.runs[lane]
+        if lane < pack.n_runs:
+            describe_run(schedule, schedule.order[schedule.packs[p] + lane], run)
+            pack.shortest = min(pack.shortest, run.length)
+            pack.longest = max(pack.longest, run.length)
             pack.first_owned = min(pack.first_owned, run.own_start)
         else:
             run[0] = pack.runs[0]
             if not pack.solo:
                 run.length = run.own_start = run.own_stop = 0
-        columns[l][0], columns[l][1], columns[l][2] = run.length - 1, run.own_start, run.own_stop
+        columns[lane][0] = run.length - 1
+        columns[lane][1], columns[lane][2] = run.own_start, run.own_stop
     pack.last_step = load_strided(&columns[0][0], 3)
     pack.own_start = load_strided(&columns[0][1], 3)
     pack.own_stop = load_strided(&columns[0][2], 3)

@@ -5,7 +5,7 @@ from libc.math cimport INFINITY
 from hmmfast._kernels.job cimport Job, Workspace
 from hmmfast._kernels.packs cimport Pack, Run
 from hmmfast._kernels.semiring cimport Number, Ring, Wide, load, nats, planes, to_log
-from hmmfast._kernels.vec cimport LANES, lane, less, max_across, splat, vec, vmax, where
+from hmmfast._kernels.vec cimport LANES, in_lane, less, max_across, splat, vec, vmax, where
 
 
 cdef inline Py_ssize_t seam_within(
@@ -31,11 +31,11 @@ cdef inline double* seam_record(const Job* job, const Run* run, Py_ssize_t side)
 
 
 cdef inline void copy_states(
-    const Job* job, const Pack* pack, const vec* row, Py_ssize_t l, double* out
+    const Job* job, const Pack* pack, const vec* row, Py_ssize_t lane, double* out
 ) noexcept nogil:
     cdef Py_ssize_t k
     for k in range(job.n_states):
-        out[k] = (<const double*>row)[k if pack.solo else k * LANES + l]
+        out[k] = (<const double*>row)[k if pack.solo else k * LANES + lane]
 
 
 cdef inline void report_predictions(
@@ -62,7 +62,7 @@ cdef inline void report_predictions(
             x = load(ring, row + j, width)
             work.results[j] = to_log(ring, Number(x.value, x.exponent - top))
         record = seam_record(job, &pack.runs[i // 2], i % 2)
-        record[0] = lane(work.levels[t] + nats(top), i // 2)
+        record[0] = in_lane(work.levels[t] + nats(top), i // 2)
         copy_states(job, pack, work.results, i // 2, record + 1)
 
 

@@ -63,7 +63,9 @@ cdef inline void sweep_back(
             copy(emissions + t * row, w, row)
 
 
-cdef inline void keep_carry(Ring* ring, const Job* job, Workspace* work, const Pack* pack) noexcept nogil:
+cdef inline void keep_carry(
+    Ring* ring, const Job* job, Workspace* work, const Pack* pack
+) noexcept nogil:
     """Keep the first w of a chunk for the chunk before, less the drift of its gamma's sum."""
     cdef Py_ssize_t width = job.layouts[pack.solo].width, j
     cdef vec mass = row_sum(<Scaled*>NULL, work.results, width, pack.solo).value

@@ -15,8 +15,8 @@ from hmmfast._kernels.seams cimport seam_record, seam_within
 from hmmfast._kernels.semiring cimport MaxPlus
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, at_most, equal, from_bits, lane, less, look_up, mask, pick, size_of, splat,
-    to_bits, vec, vecs_for, vmax, where,
+    LANES, Count, Many, at_most, equal, from_bits, in_lane, less, look_up, mask, pick, size_of,
+    splat, to_bits, vec, vecs_for, vmax, where,
 )
 
 
@@ -56,7 +56,8 @@ cdef inline void trace_lanes(
                 )
         before, best = state_number(0), splat(-INFINITY)
         for i in range(n):
-            candidate = deltas[t * n + i] + (pick(rows[i], to_bits(state)) if one_vec else column[i])
+            candidate = pick(rows[i], to_bits(state)) if one_vec else column[i]
+            candidate += deltas[t * n + i]
             if i:
                 before = where(at_most(best, candidate), state_number(i), before)
             best = vmax(candidate, best) if i else candidate
@@ -69,7 +70,9 @@ cdef inline void trace_lanes(
     work.carry[0] = state
 
 
-cdef inline int64_t best_source(Column column, const double* delta, Py_ssize_t stride) noexcept nogil:
+cdef inline int64_t best_source(
+    Column column, const double* delta, Py_ssize_t stride
+) noexcept nogil:
     cdef double best = -INFINITY, candidate
     cdef Py_ssize_t k, i, state = 0
     for k in range(column.n_terms):
@@ -81,11 +84,11 @@ cdef inline int64_t best_source(Column column, const double* delta, Py_ssize_t s
 
 
 cdef inline int64_t* path_entry(
-    const Workspace* work, const Pack* pack, Py_ssize_t n_steps, Py_ssize_t t, Py_ssize_t l
+    const Workspace* work, const Pack* pack, Py_ssize_t n_steps, Py_ssize_t t, Py_ssize_t lane
 ) noexcept nogil:
     if pack.solo:
         return <int64_t*>solo_step(work.results, 1, n_steps, t)
-    return <int64_t*>(work.results + t) + l
+    return <int64_t*>(work.results + t) + lane
 
 
 cdef inline void trace_singly(
@@ -93,7 +96,7 @@ cdef inline void trace_singly(
     const vec* deltas, mask possible
 ) noexcept nogil:
     """One run at a time, for any matrix and layout."""
-    cdef Py_ssize_t stride = 1 if pack.solo else LANES, t, l, i
+    cdef Py_ssize_t stride = 1 if pack.solo else LANES, t, lane, i
     cdef int64_t* states = <int64_t*>work.carry
     cdef vec alive = where(possible, splat(1), splat(0))
     cdef Matrix matrix = job.forward
@@ -101,16 +104,18 @@ cdef inline void trace_singly(
     for t in range(n_steps - 1, -1, -1):
         if matrix.structure == STEPWISE:
             select_move(<MaxPlus*>NULL, work, pack, first + t, &matrix)
-        for l in range(pack.n_runs):
-            delta = <const double*>(deltas + t * job.layouts[pack.solo].width) + l
-            if first + t + 1 == pack.runs[l].length:
-                states[l] = 0
+        for lane in range(pack.n_runs):
+            delta = <const double*>(deltas + t * job.layouts[pack.solo].width) + lane
+            if first + t + 1 == pack.runs[lane].length:
+                states[lane] = 0
                 for i in range(1, job.n_states):
-                    if delta[i * stride] > delta[states[l] * stride]:
-                        states[l] = i
-            elif first + t + 1 < pack.runs[l].length:
-                states[l] = best_source(column_of(&matrix, states[l], l), delta, stride)
-            path_entry(work, pack, n_steps, t, l)[0] = states[l] if lane(alive, l) else -1
+                    if delta[i * stride] > delta[states[lane] * stride]:
+                        states[lane] = i
+            elif first + t + 1 < pack.runs[lane].length:
+                states[lane] = best_source(column_of(&matrix, states[lane], lane), delta, stride)
+            path_entry(work, pack, n_steps, t, lane)[0] = (
+                states[lane] if in_lane(alive, lane) else -1
+            )
 
 
 cdef inline bint trace_block(

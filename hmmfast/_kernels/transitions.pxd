@@ -62,12 +62,12 @@ cdef struct Column:
     const int32_t* sources      # at a stride of LANES, or NULL for all states in order
 
 
-cdef inline Column column_of(const Matrix* matrix, Py_ssize_t j, Py_ssize_t l) noexcept nogil:
-    """The transitions into state j; of lane l, where each lane has its own matrix."""
+cdef inline Column column_of(const Matrix* matrix, Py_ssize_t j, Py_ssize_t lane) noexcept nogil:
+    """The transitions into state j; of one lane, where each lane has its own matrix."""
     cdef const double* weights = <const double*>matrix.weights
     cdef Py_ssize_t n = matrix.n_states, first = j // LANES * n
     if matrix.structure == STEPWISE:
-        weights += j * matrix.output_stride * LANES + l
+        weights += j * matrix.output_stride * LANES + lane
         return Column(n, weights, matrix.source_stride * LANES, NULL)
     if matrix.structure == DENSE:
         return Column(n, weights + first * LANES + j % LANES, LANES, NULL)

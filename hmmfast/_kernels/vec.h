@@ -32,7 +32,7 @@ typedef uint64_t ivec __attribute__((vector_size(8 * LANES), aligned(8)));
 #define PRIMITIVE static inline __attribute__((always_inline))
 
 PRIMITIVE vec splat(double x) { return x - (vec){0}; }
-PRIMITIVE double lane(vec v, ptrdiff_t l) { return v[l]; }
+PRIMITIVE double in_lane(vec v, ptrdiff_t l) { return v[l]; }
 PRIMITIVE ivec to_bits(vec v) { return (ivec)v; }
 PRIMITIVE vec from_bits(ivec v) { return (vec)v; }
 #define prefetch(address) __builtin_prefetch(address)

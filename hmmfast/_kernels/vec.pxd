@@ -10,7 +10,7 @@ cdef extern from "vec.h" nogil:
     ctypedef unsigned long long mask
 
     vec splat(double x)
-    double lane(vec v, Py_ssize_t l)
+    double in_lane(vec v, Py_ssize_t lane)
     ivec to_bits(vec v)
     vec from_bits(ivec v)
     void prefetch(const void* address)
@@ -82,7 +82,7 @@ cdef inline Py_ssize_t clamp(Py_ssize_t x, Py_ssize_t low, Py_ssize_t high) noex
 
 
 cdef inline double total(vec v) noexcept nogil:
-    return lane(sum_across(v), 0)
+    return in_lane(sum_across(v), 0)
 
 
 cdef inline vec vabs(vec v) noexcept nogil:
@@ -110,10 +110,10 @@ cdef inline void look_up(
 ) noexcept nogil:
     """out[k] = table[rows[lane]][k] in each lane, for k < n <= count."""
     cdef vec square[LANES]
-    cdef Py_ssize_t l
-    for l in range(LANES):
-        square[l] = table[rows[l]]
+    cdef Py_ssize_t lane
+    for lane in range(LANES):
+        square[lane] = table[rows[lane]]
     transpose(square)
-    for l in range(min(size_of(count, LANES), LANES)):
-        if l < n:
-            out[l] = square[l]
+    for lane in range(min(size_of(count, LANES), LANES)):
+        if lane < n:
+            out[lane] = square[lane]

@@ -18,7 +18,7 @@ from hmmfast._kernels.smoothing cimport smooth_block
 from hmmfast._kernels.traceback cimport state_number, trace_block
 from hmmfast._kernels.transitions cimport DENSE
 from hmmfast._kernels.vec cimport (
-    Count, Eight, Five, Four, Many, Seven, Six, Three, Two, copy, lane, splat, vec, where,
+    Count, Eight, Five, Four, Many, Seven, Six, Three, Two, copy, in_lane, splat, vec, where,
 )
 
 
@@ -31,14 +31,14 @@ cdef inline void report_scores(
 ) noexcept nogil:
     cdef vec log_prob = to_log(ring, work.cursor.mass)
     cdef vec inexact = where(inexact_lanes(work), splat(1), splat(0))
-    cdef Py_ssize_t l
+    cdef Py_ssize_t lane
     log_prob = where(
         is_positive(ring, work.cursor.mass),
         log_prob + work.cursor.last_level + job.ending_shift, log_prob,
     )
-    for l in range(pack.n_runs):
-        job.log_prob[pack.runs[l].index] = lane(log_prob, l)
-        job.inexact[pack.runs[l].index] = lane(inexact, l) != 0
+    for lane in range(pack.n_runs):
+        job.log_prob[pack.runs[lane].index] = in_lane(log_prob, lane)
+        job.inexact[pack.runs[lane].index] = in_lane(inexact, lane) != 0
 
 
 cdef inline bint run_back(

@@ -23,7 +23,8 @@ cdef enum:
 cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept:
     """Rough costs of a step in each layout. They choose between the layouts, and size the tasks."""
     cdef double n = job.n_states, a_term = 0.5 if Ring is Scaled else 3 if Ring is Wide else 0.7
-    cdef double reading = job.family.cycles_per_row, terms = n * n, solo_terms = n * vecs_for(job.n_states)
+    cdef double reading = job.family.cycles_per_row
+    cdef double terms = n * n, solo_terms = n * vecs_for(job.n_states)
     if not job.from_table and Ring is not MaxPlus:
         reading += 10 * n
     if job.forward.structure == SPARSE:
@@ -62,7 +63,9 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
         elif <double>longest[solo] * row_bytes <= MAX_LATTICE_BYTES:
             layout.chunk = max(longest[solo], 1)
         else:  # at the square root, the checkpoints take as much room as a chunk
-            layout.chunk = max(CHUNK_BYTES // row_bytes, <Py_ssize_t>sqrt(longest[solo]), layout.block)
+            layout.chunk = max(
+                CHUNK_BYTES // row_bytes, <Py_ssize_t>sqrt(longest[solo]), layout.block
+            )
 
 
 cdef inline int allocate_workspace(

@@ -75,17 +75,17 @@ cdef inline void count_symbols(
     const Family* family, const Window* window, vec* scratch, const vec* posteriors,
     double* statistics
 ) noexcept nogil:
-    cdef Py_ssize_t n = family.n_states, width = vecs_for(n), t, j, l
+    cdef Py_ssize_t n = family.n_states, width = vecs_for(n), t, j, lane
     cdef vec* counts = <vec*>statistics
     cdef vec square[LANES]
     read_symbols(family, window, width, scratch)
     for t in range(window.n_rows):
         for j in range(width):
-            for l in range(LANES):
-                square[l] = posteriors[t * n + min(j * LANES + l, n - 1)]
+            for lane in range(LANES):
+                square[lane] = posteriors[t * n + min(j * LANES + lane, n - 1)]
             transpose(square)
-            for l in range(LANES):
-                counts[(<const uint64_t*>(scratch + t))[l] + j] += square[l]
+            for lane in range(LANES):
+                counts[(<const uint64_t*>(scratch + t))[lane] + j] += square[lane]
 
 
 cdef inline tuple set_up_categorical(Family* family, tuple parameters):

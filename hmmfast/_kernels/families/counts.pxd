@@ -34,9 +34,9 @@ cdef extern from *:
 cdef inline vec log_factorial(vec x, const double* table) noexcept nogil:
     cdef vec small = vmin(vmax(x, splat(0)), splat(N_TABULATED - 1)), result, inverse, square
     cdef double found[LANES]
-    cdef Py_ssize_t l
-    for l in range(LANES):
-        found[l] = table[<int>(<double*>&small)[l]]
+    cdef Py_ssize_t lane
+    for lane in range(LANES):
+        found[lane] = table[<int>(<double*>&small)[lane]]
     result = load_strided(found, 1)
     if not any_lane(less(small, x)):
         return result
