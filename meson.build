@@ -6,9 +6,10 @@ project(
 
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
+numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
 numpy = declare_dependency(
   compile_args: [
-    '-I' + run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip(),
+    '-I' + numpy_include,
     '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION',
   ],
 )
@@ -51,6 +52,18 @@ foreach name, module : modules
     subdir: 'hmmfast/_kernels',
   )
 endforeach
+
+# NumPy ships its samplers as a static library, for extensions to link.
+py.extension_module(
+  'poisson_draws', 'hmmfast/_kernels/poisson_draws.pyx',
+  cython_args: cython_args,
+  dependencies: [
+    cc.find_library('npyrandom', dirs: numpy_include / '../../random/lib'),
+    dependencies,
+  ],
+  install: true,
+  subdir: 'hmmfast/_kernels',
+)
 
 install_subdir(
   'hmmfast',

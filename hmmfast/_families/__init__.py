@@ -1,0 +1,1 @@
+"""The emission families, a file each: parameters, checks, M-step and sampling."""

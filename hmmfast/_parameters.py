@@ -1,0 +1,86 @@
+"""Checks and updates shared by the parameters of the chain and of the emission families."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._chain import sum_tolerance
+
+Floats = NDArray[np.float64]
+
+#: An expected count up to this is no evidence: the parameters that rest on it stay as they are.
+NO_EVIDENCE = 1e-150
+
+
+def as_floats(name: str, values: ArrayLike) -> Floats:
+    """A finite float64 copy of `values`."""
+    try:
+        array = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+    require(name, array, np.isfinite(array), "finite")
+    return array
+
+
+def shaped(name: str, values: ArrayLike, **axes: int | None) -> Floats:
+    """`as_floats`, with the named axes. One whose size is None may have any size but 0."""
+    array = as_floats(name, values)
+    fits = array.ndim == len(axes) and all(
+        size > 0 and wanted in (None, size)
+        for size, wanted in zip(array.shape, axes.values(), strict=True)
+    )
+    if not fits:
+        labels = (axis.rstrip("_") + (f"={size}" if size else "") for axis, size in axes.items())
+        raise ValueError(f"{name} must have shape ({', '.join(labels)}), not {array.shape}")
+    return array
+
+
+def broadcast(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    """A prior, given as one number or an array, spread over the `shape` of its parameter."""
+    array = as_floats(name, values)
+    try:
+        return np.full(shape, array)
+    except ValueError:
+        raise ValueError(
+            f"{name} must be a number or broadcast to shape {shape}, not have shape {array.shape}"
+        ) from None
+
+
+def require(name: str, array: Floats, holds: NDArray[np.bool_], quality: str) -> None:
+    """Name the first entry of `array` at which `holds` is false."""
+    if not holds.all():
+        index = np.argwhere(~holds)[0].tolist()
+        raise ValueError(f"{name} must be {quality}, but {name}{index} is {array[tuple(index)]}")
+
+
+def check_sums_to_one(name: str, values: ArrayLike) -> None:
+    """Require that `values`, or each of its rows, sums to one."""
+    array = np.asarray(values, dtype=np.float64)
+    sums = np.atleast_1d(array.sum(axis=-1))
+    wrong = ~(np.abs(sums - 1) <= sum_tolerance(array.shape[-1]))
+    if wrong.any():
+        row = int(wrong.argmax())
+        if array.ndim == 1:
+            raise ValueError(f"{name} must sum to 1, not {sums[row]:.6g}")
+        raise ValueError(f"{name} rows must sum to 1, but row {row} sums to {sums.flat[row]:.6g}")
+
+
+def log(values: ArrayLike) -> Floats:
+    """The logarithm, quietly -inf at zero."""
+    with np.errstate(divide="ignore"):
+        logs: Floats = np.log(np.asarray(values, dtype=np.float64))
+    return logs
+
+
+def ratio_or(previous: Any, numerator: Floats, evidence: Floats) -> Floats:
+    """`numerator / evidence`, and `previous` where there is no evidence."""
+    ratio = np.full(numerator.shape, previous, dtype=np.float64)
+    np.divide(numerator, evidence, out=ratio, where=evidence > NO_EVIDENCE)
+    return ratio
+
+
+def dirichlet_mode(previous: Any, counts: Floats, prior: Floats | float = 1.0) -> Floats:
+    """The likeliest distribution for each row of `counts` under a Dirichlet prior."""
+    weights = np.maximum(prior - 1 + counts, 0)
+    return ratio_or(previous, weights, weights.sum(axis=-1, keepdims=True))
