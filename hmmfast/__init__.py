@@ -4,6 +4,7 @@ The functions here take emission log-likelihoods and load NumPy only. The estima
 `hmmfast.hmm`.
 """
 
+from hmmfast._alias import install_as_hmmlearn
 from hmmfast._functions import (
     Backward,
     BestPath,
@@ -31,6 +32,7 @@ __all__ = [
     "expected_counts",
     "filtered",
     "forward",
+    "install_as_hmmlearn",
     "posteriors",
     "score",
     "show_config",

@@ -1,0 +1,283 @@
+"""hmmlearn's per-sequence subclass hooks, and the routes that honour them.
+
+The estimators run fused kernels on whole batches and call none of these hooks, unless a subclass
+has replaced one. Then the work goes through the ``_through_hooks`` methods here, and the hooks
+that were left alone do what hmmlearn's do, by way of the engine.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+
+from hmmfast import _engine, _hmmc, _rows
+from hmmfast._batch import Batch
+from hmmfast._chain import Chain
+from hmmfast._em import Statistics, add_statistics
+from hmmfast._estimators.inputs import Observations, as_batch
+from hmmfast._families.family import Family
+from hmmfast._markov import States, Walk
+from hmmfast._parameters import Floats
+
+#: Hooks that replace the emission densities.
+LIKELIHOOD = ("_compute_log_likelihood", "_compute_likelihood")
+#: Hooks that are shown each sequence's lattices in the E-step.
+LATTICES = (
+    "_accumulate_sufficient_statistics",
+    "_accumulate_sufficient_statistics_log",
+    "_accumulate_sufficient_statistics_scaling",
+    "_compute_posteriors_log",
+    "_fit_log",
+    "_fit_scaling",
+)
+#: Hooks that are shown all the training data, as one array.
+TRAINING_DATA = ("_init", "_check_and_set_n_features", "_do_estep")
+
+Rows = NDArray[Any]
+#: Emissions, log P(X), posteriors, forward lattice, backward lattice.
+Lattices = tuple[Floats, float, Floats, Floats, Floats]
+
+
+def overrides(model: object, names: tuple[str, ...]) -> bool:
+    """Whether a subclass, or a patch on the instance, has replaced any of these methods."""
+    for name in names:
+        try:
+            if not getattr(model, name).__globals__["__name__"].startswith("hmmfast."):
+                return True
+        except (AttributeError, KeyError):  # a callable that is no plain function
+            return True
+    return False
+
+
+def impossible(sequence: int, step: int) -> ValueError:
+    """The error for a sequence that has no states to give."""
+    return ValueError(
+        f"Sequence {sequence} is impossible under the model: "
+        f"no state that can be reached at step {step} can emit its observation"
+    )
+
+
+class Hooks(BaseEstimator):  # type: ignore[misc]
+    """The default of each hook, in terms of a model's chain and emission family."""
+
+    n_components: int
+    params: str
+    implementation: str
+    transmat_: Any
+    n_threads: int | None = None  # also for models pickled by hmmlearn
+
+    def _family(self) -> Family | None:
+        """The emission distribution, or None where a subclass gives it through hooks alone."""
+        return None
+
+    def _estep_family(self) -> Family | None:
+        """The emission weights of the E-step."""
+        return self._family()
+
+    @abstractmethod
+    def _estep_chain(self) -> Chain:
+        """The start and transition weights of the E-step."""
+
+    @abstractmethod
+    def _estep_log_trans(self) -> Floats:
+        """The logarithms of the E-step's (K, K) transition weights."""
+
+    def _estep_log_likelihood(self, X: Rows) -> Floats:
+        """The logarithms of the E-step's (T, K) emission weights."""
+        return self._compute_log_likelihood(X)
+
+    def _batch(self, X: Observations, lengths: ArrayLike | None = None) -> Batch:
+        return as_batch(X, lengths)
+
+    # Emissions
+
+    def _compute_log_likelihood(self, X: Rows) -> Floats:
+        """The (T, K) log P(X[t] given state k). Override this or `_compute_likelihood`."""
+        return self._log_of_twins(X, LIKELIHOOD, self._log_emissions)
+
+    def _compute_likelihood(self, X: Rows) -> Floats:
+        """The (T, K) P(X[t] given state k)."""
+        return self._exp_of_twins(X, LIKELIHOOD, self._log_emissions)
+
+    def _log_of_twins(
+        self, X: Rows, twins: tuple[str, str], built_in: Callable[[Rows], Floats]
+    ) -> Floats:
+        """The default of a hook in logarithms, which follows its twin if only that is replaced."""
+        if overrides(self, twins[1:]) and not overrides(self, twins[:1]):
+            with np.errstate(divide="ignore"):
+                logs: Floats = np.log(getattr(self, twins[1])(X))
+            return logs
+        return built_in(X)
+
+    def _exp_of_twins(
+        self, X: Rows, twins: tuple[str, str], built_in: Callable[[Rows], Floats]
+    ) -> Floats:
+        """The default of a hook in probabilities, likewise."""
+        through_super = overrides(self, twins[1:])
+        logs = built_in(X) if through_super else getattr(self, twins[0])(X)
+        with np.errstate(under="ignore"):
+            return np.exp(logs)
+
+    def _log_emissions(self, X: Rows) -> Floats:
+        return self._log_densities(X, self._family(), LIKELIHOOD[0])
+
+    def _log_densities(self, X: Rows, family: Family | None, hook: str) -> Floats:
+        if family is None:
+            raise NotImplementedError(f"{type(self).__name__} must override {hook}")
+        batch = self._batch(X)
+        family.check_columns(batch)
+        return _engine.log_emissions(family.emitter, batch, self.n_threads)
+
+    def _emissions_through_hooks(self, batch: Batch, hook: Callable[[Rows], Floats]) -> Batch:
+        """The log-likelihoods that `hook` gives, a sequence at a time, for the engine to take."""
+        empty = np.empty((0, self.n_components))
+        lattices = [np.asarray(hook(X)) if len(X) else empty for X in _rows.sequences(batch)]
+        return _hmmc.given_emissions(lattices, self.n_components)
+
+    # Sampling
+
+    def _generate_sample_from_state(self, state: int, random_state: Any = None) -> ArrayLike:
+        """One (D,) observation from `state`."""
+        family = self._family()
+        if family is None:
+            return ()
+        stay = Walk(None, state, length=1)
+        observation: Rows = family.sample(stay, check_random_state(random_state))[0][0]
+        return observation
+
+    def _sample_through_hooks(self, walk: Walk, rng: RandomState) -> tuple[Rows, States]:
+        draws, states = walk.interleave(
+            rng, lambda state: self._generate_sample_from_state(state, random_state=rng)
+        )
+        return np.atleast_2d(np.array(draws)), states
+
+    # Posteriors and the E-step
+
+    def _compute_posteriors_log(self, fwdlattice: Floats, bwdlattice: Floats) -> Floats:
+        """The (T, K) P(state_t given X), from the log lattices."""
+        joint = fwdlattice + bwdlattice
+        with np.errstate(under="ignore"):
+            weights: Floats = np.exp(joint - joint.max(axis=1, keepdims=True))
+            weights /= weights.sum(axis=1, keepdims=True)
+        return weights
+
+    def _posteriors_through_hooks(self, chain: Chain, emitter: Any, batch: Batch) -> Floats:
+        ends = np.cumsum(batch.lengths[batch.lengths > 0])[:-1]
+        forward, backward = (
+            np.split(recursion(chain, emitter, batch, self.n_threads)[1], ends)
+            for recursion in (_engine.forward, _engine.backward)
+        )
+        return np.concatenate([*map(self._compute_posteriors_log, forward, backward)])
+
+    def _fit_log(self, X: Rows) -> Lattices:
+        """One sequence's lattices, in logarithms."""
+        chain = self._estep_chain()
+        log_frameprob = np.asarray(self._estep_log_likelihood(X))
+        batch = _hmmc.given_emissions(log_frameprob, self.n_components)
+        log_prob, forward = _engine.forward(chain, _engine.GIVEN, batch, self.n_threads)
+        _, backward = _engine.backward(chain, _engine.GIVEN, batch, self.n_threads)
+        with np.errstate(invalid="ignore"):  # the caller refuses an impossible sequence
+            posteriors = self._compute_posteriors_log(forward, backward)
+        return log_frameprob, float(log_prob[0]), posteriors, forward, backward
+
+    def _fit_scaling(self, X: Rows) -> Lattices:
+        """The same in the rescaled form that hooks expect under ``implementation="scaling"``."""
+        log_frameprob, log_prob, posteriors, forward, backward = self._fit_log(X)
+        with np.errstate(all="ignore"):
+            so_far = np.logaddexp.reduce(forward, axis=1, keepdims=True)
+            from_here = log_prob - np.vstack([[0], so_far[:-1]])
+            forward, backward = np.exp(forward - so_far), np.exp(backward - from_here)
+            return np.exp(log_frameprob), log_prob, posteriors, forward, backward
+
+    def _accumulate_sufficient_statistics(
+        self,
+        stats: Statistics,
+        X: Rows,
+        lattice: Floats,
+        posteriors: Floats,
+        fwdlattice: Floats,
+        bwdlattice: Floats,
+    ) -> None:
+        """Add one sequence to `stats`, given its (T, K) emissions, posteriors and lattices."""
+        add_chain = getattr(self, f"_accumulate_sufficient_statistics_{self.implementation}")
+        add_chain(stats, X, lattice, posteriors, fwdlattice, bwdlattice)
+        family = self._estep_family()
+        if family is not None:
+            add_statistics(stats, self._emission_statistics(family, self._batch(X), posteriors))
+
+    def _emission_statistics(self, family: Family, batch: Batch, posteriors: Floats) -> Statistics:
+        family.check_columns(batch)
+        sums = _engine.emission_statistics(family.emitter, batch, posteriors, self.n_threads)
+        return family.statistics(sums)
+
+    def _accumulate_sufficient_statistics_log(
+        self,
+        stats: Statistics,
+        X: Rows,
+        lattice: Floats,
+        posteriors: Floats,
+        fwdlattice: Floats,
+        bwdlattice: Floats,
+    ) -> None:
+        counts = _hmmc.log_transition_counts(
+            fwdlattice, self._estep_log_trans(), bwdlattice, lattice
+        )
+        with np.errstate(under="ignore"):
+            add_statistics(stats, {"nobs": 1, "start": posteriors[0], "trans": np.exp(counts)})
+
+    def _accumulate_sufficient_statistics_scaling(
+        self,
+        stats: Statistics,
+        X: Rows,
+        lattice: Floats,
+        posteriors: Floats,
+        fwdlattice: Floats,
+        bwdlattice: Floats,
+    ) -> None:
+        with np.errstate(all="ignore"):
+            trans = np.exp(self._estep_log_trans())
+            counts = _hmmc.compute_scaling_xi_sum(fwdlattice, trans, bwdlattice, lattice)
+        if abs(counts.sum() - (len(lattice) - 1)) < 1e-8:
+            add_statistics(stats, {"nobs": 1, "start": posteriors[0], "trans": counts})
+        else:  # rescaling has lost a transition, which logarithms don't
+            lattice, _, _, fwdlattice, bwdlattice = self._fit_log(X)
+            self._accumulate_sufficient_statistics_log(
+                stats, X, lattice, posteriors, fwdlattice, bwdlattice
+            )
+
+    def _expect_through_hooks(self, stats: Statistics, batch: Batch) -> float:
+        """Add every sequence to `stats`, and return their log-likelihood."""
+        fit_sequence = getattr(self, f"_fit_{self.implementation}")
+        total = 0.0
+        for n, X in enumerate(_rows.sequences(batch)):
+            if len(X) == 0:
+                continue
+            lattice, log_prob, posteriors, forward, backward = fit_sequence(X)
+            if log_prob == -np.inf:
+                raise impossible(n, int(np.isneginf(self._fit_log(X)[3]).all(axis=1).argmax()))
+            self._accumulate_sufficient_statistics(stats, X, lattice, posteriors, forward, backward)
+            total += log_prob
+        return total
+
+    # Decoding
+
+    @abstractmethod
+    def _decode(self, batch: Batch, algorithm: str) -> tuple[float, States]:
+        """The log-probability and the states of the batch's paths, by the built-in decoder."""
+
+    def _decode_viterbi(self, X: Rows) -> tuple[float, States]:
+        """One sequence's likeliest path."""
+        return self._decode(self._batch(X), "viterbi")
+
+    def _decode_map(self, X: Rows) -> tuple[float, States]:
+        """One sequence's likeliest state at each step."""
+        return self._decode(self._batch(X), "map")
+
+    def _decode_through_hooks(self, batch: Batch, hook: str) -> tuple[float, States]:
+        log_probs, paths = zip(*map(getattr(self, hook), _rows.sequences(batch)), strict=True)
+        return float(sum(log_probs)), np.concatenate(paths)

@@ -1,0 +1,274 @@
+"""What a model with parameters can do: score, decode and sample."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+
+from hmmfast import _engine, _hmmc, _markov
+from hmmfast._batch import Batch
+from hmmfast._chain import Chain
+from hmmfast._engine import Emitter
+from hmmfast._estimators.hooks import LIKELIHOOD, Hooks, Rows, impossible, overrides
+from hmmfast._estimators.inputs import Observations, check_integer
+from hmmfast._estimators.memo import remembered
+from hmmfast._families.family import Family
+from hmmfast._markov import States, Walk
+from hmmfast._parameters import Floats, check_sums_to_one, log
+
+DECODER_ALGORITHMS = frozenset(("viterbi", "map"))
+
+
+class Inference(Hooks):
+    """The methods that use ``startprob_``, ``transmat_`` and the emissions as they stand."""
+
+    startprob_: Any
+    algorithm: str
+    random_state: Any
+
+    #: The attributes that `_family` reads.
+    _family_attributes: ClassVar[tuple[str, ...]] = ()
+
+    def score(self, X: Observations, lengths: ArrayLike | None = None) -> float:
+        """Compute log P(X), summed over the sequences.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features), or list of such arrays
+            The sequences, end to end or one an entry.
+        lengths : array_like of shape (n_sequences,), optional
+            The lengths of sequences that lie end to end. By default there is one sequence.
+
+        Returns
+        -------
+        float
+            ``-inf`` if any sequence is impossible.
+        """
+        return _total(self.score_sequences(X, lengths))
+
+    def score_sequences(self, X: Observations, lengths: ArrayLike | None = None) -> Floats:
+        """Compute log P(sequence) for each sequence. The arguments are those of `score`.
+
+        Returns
+        -------
+        ndarray of shape (n_sequences,)
+            ``-inf`` for an impossible sequence, and 0 for an empty one.
+        """
+        return _engine.score(*self._problem(self._batch(X, lengths)), self.n_threads)
+
+    def score_samples(self, X: Observations, lengths: ArrayLike | None = None) -> tuple[float, Any]:
+        """Compute `score` and `predict_proba` in one pass. The arguments are those of `score`.
+
+        Returns
+        -------
+        log_prob : float
+        posteriors : ndarray of shape (n_samples, n_components), or a list for a list
+        """
+        batch = self._batch(X, lengths)
+        log_probs, posteriors = self._posteriors(*self._problem(batch))
+        return _total(log_probs), batch.split(posteriors)
+
+    def predict_proba(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
+        """Compute P(state_t given the whole sequence). The arguments are those of `score`.
+
+        Each step's probabilities depend on later observations as well as earlier ones.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components), or a list for a list
+
+        Raises
+        ------
+        ValueError
+            If a sequence is impossible.
+        """
+        return self.score_samples(X, lengths)[1]
+
+    def decode(
+        self, X: Observations, lengths: ArrayLike | None = None, algorithm: str | None = None
+    ) -> tuple[float, Any]:
+        """Find the hidden states.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `score`.
+        algorithm : {"viterbi", "map"}, optional
+            The likeliest path, or the likeliest state at each step, which may string together
+            moves that are impossible. By default, the model's `algorithm`.
+
+        Returns
+        -------
+        log_prob : float
+            log P(X, states).
+        states : ndarray of shape (n_samples,), or a list for a list
+
+        Raises
+        ------
+        ValueError
+            If a sequence is impossible.
+        """
+        algorithm = algorithm or self.algorithm
+        if algorithm not in DECODER_ALGORITHMS:
+            raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
+        batch = self._batch(X, lengths)
+        hook = "_decode_viterbi" if algorithm == "viterbi" else "_decode_map"
+        if overrides(self, (hook,)):
+            self._checked()
+            log_prob, states = self._decode_through_hooks(batch, hook)
+        else:
+            log_prob, states = self._decode(batch, algorithm)
+        return log_prob, batch.split(states)
+
+    def predict(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
+        """Find the hidden states, as `decode` does. The arguments are those of `score`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), or a list for a list
+        """
+        return self.decode(X, lengths)[1]
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
+    ) -> tuple[Rows, States]:
+        """Draw one sequence from the model.
+
+        Parameters
+        ----------
+        n_samples : int
+            Its length.
+        random_state : int or numpy.random.RandomState, optional
+            By default, the model's `random_state`.
+        currstate : int, optional
+            The first state. By default it is drawn from ``startprob_``.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        states : ndarray of shape (n_samples,)
+        """
+        self._checked()
+        check_integer("n_samples", n_samples, 1)
+        rng = check_random_state(self.random_state if random_state is None else random_state)
+        if currstate is None:
+            cdf = _markov.cumulative(self.startprob_)
+            currstate = int(cdf.searchsorted(rng.random_sample(), side="right"))
+        check_integer("currstate", currstate, 0, self.n_components - 1)
+        walk, family = Walk(self.transmat_, int(currstate), int(n_samples)), self._family()
+        if family is None or overrides(self, ("_generate_sample_from_state",)):
+            return self._sample_through_hooks(walk, rng)
+        return family.sample(walk, rng)
+
+    def get_stationary_distribution(self) -> Floats:
+        """Compute the π for which ``π @ transmat_`` is π.
+
+        Returns
+        -------
+        ndarray of shape (n_components,)
+        """
+        self._require("transmat_")
+        return _markov.stationary_distribution(self.transmat_)
+
+    @abstractmethod
+    def _check(self) -> None:
+        """Raise ValueError unless the parameters are valid. A subclass adds its own checks."""
+
+    def _check_sum_1(self, name: str) -> None:
+        """Require that the attribute, or each of its rows, sums to one."""
+        check_sums_to_one(name, getattr(self, name))
+
+    def _require(self, *names: str) -> None:
+        """Require that these parameters are set, and turn any lists among them into arrays."""
+        for name in names:
+            if not hasattr(self, name):
+                model, public = type(self).__name__, name.lstrip("_")
+                raise NotFittedError(f"This {model} has no {public} yet: set it, or call fit")
+            value = getattr(self, name)
+            if not (type(value) is np.ndarray or np.isscalar(value) or sparse.issparse(value)):
+                setattr(self, name, np.asarray(value))
+
+    def _chain(self, *, normalized: bool) -> Chain:
+        self._require("startprob_", "transmat_")
+        n_states = self.n_components
+        for name, shape in ("startprob_", (n_states,)), ("transmat_", (n_states, n_states)):
+            if (found := np.shape(getattr(self, name))) != shape:
+                raise ValueError(
+                    f"{name} must have shape {shape} for n_components={n_states}, not {found}"
+                )
+        if not normalized and not sparse.issparse(self.transmat_):
+            return _hmmc.weighted_chain(self.startprob_, self.transmat_)
+        return Chain(
+            self.startprob_.copy(), self.transmat_.copy(), names=("startprob_", "transmat_")
+        )
+
+    def _checked(self) -> tuple[Chain, Family | None]:
+        """The chain and the emission family, for parameters that have passed `_check`."""
+        own_check = overrides(self, ("_check",))  # then it decides what has to sum to one
+        if own_check:
+            self._check()
+
+        def build() -> tuple[Chain, Family | None]:
+            if not own_check:
+                self._check()
+            return self._chain(normalized=not own_check), self._family()
+
+        names = ("n_components", "startprob_", "transmat_", *self._family_attributes)
+        return remembered(self, names, build)
+
+    def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
+        """The arguments of the engine's recursions."""
+        chain, family = self._checked()
+        if family is None or overrides(self, LIKELIHOOD):
+            given = self._emissions_through_hooks(batch, self._compute_log_likelihood)
+            return chain, _engine.GIVEN, given
+        family.check_columns(batch)
+        return chain, family.emitter, batch
+
+    def _posteriors(self, chain: Chain, emitter: Emitter, batch: Batch) -> tuple[Floats, Floats]:
+        log_probs, posteriors = _engine.posteriors(chain, emitter, batch, self.n_threads)
+        possible_total(log_probs, chain, emitter, batch)
+        if overrides(self, ("_compute_posteriors_log",)):
+            posteriors = self._posteriors_through_hooks(chain, emitter, batch)
+        return log_probs, posteriors
+
+    def _decode(self, batch: Batch, algorithm: str) -> tuple[float, States]:
+        chain, emitter, batch = self._problem(batch)
+        if algorithm == "viterbi":
+            log_probs, states = _engine.viterbi(chain, emitter, batch, self.n_threads)
+            return possible_total(log_probs, chain, emitter, batch), states
+        states = self._posteriors(chain, emitter, batch)[1].argmax(axis=1)
+        return self._joint_log_prob(emitter, batch, states), states
+
+    def _joint_log_prob(self, emitter: Emitter, batch: Batch, states: States) -> float:
+        """log P(X, states) = Σ log start + Σ log trans + Σ log emission, along the paths."""
+        lengths = batch.lengths[batch.lengths > 0]
+        is_first = np.zeros(len(states), dtype=bool)
+        is_first[np.cumsum(lengths) - lengths] = True
+        moves = np.flatnonzero(~is_first)
+        trans = (
+            sparse.csr_array(self.transmat_) if sparse.issparse(self.transmat_) else self.transmat_
+        )
+        emissions = _engine.log_emissions(emitter, batch, self.n_threads)
+        return float(
+            log(self.startprob_[states[is_first]]).sum()
+            + log(trans[states[moves - 1], states[moves]]).sum()
+            + np.take_along_axis(emissions, states[:, None], axis=1).sum()
+        )
+
+
+def _total(log_probs: Floats) -> float:
+    return float(log_probs[0] if len(log_probs) == 1 else log_probs.sum())
+
+
+def possible_total(log_probs: Floats, chain: Chain, emitter: Emitter, batch: Batch) -> float:
+    """The sum of the sequences' log-probabilities, or the error for the first impossible one."""
+    total = _total(log_probs)
+    if total == -np.inf:
+        sequence = int(log_probs.argmin())
+        raise impossible(sequence, _engine.first_impossible_step(chain, emitter, batch, sequence))
+    return total

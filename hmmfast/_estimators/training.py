@@ -1,0 +1,232 @@
+"""Fitting: what every estimator gives the EM loop."""
+
+import logging
+import warnings
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from hmmfast import _engine, _rows
+from hmmfast._batch import Batch
+from hmmfast._chain import MAX_SPARSE_STATES, MAX_STATES
+from hmmfast._em import ConvergenceMonitor, Statistics, add_statistics, train
+from hmmfast._estimators.hooks import LATTICES, LIKELIHOOD, TRAINING_DATA, overrides
+from hmmfast._estimators.inference import Inference, possible_total
+from hmmfast._estimators.inputs import Observations, check_integer
+from hmmfast._families.family import Family
+
+_log = logging.getLogger("hmmfast.base")
+
+
+class AbstractHMM(Inference):
+    """The common ground of training by maximum likelihood and by variational inference."""
+
+    n_features: Any
+    converged_: bool
+
+    #: The hooks that replace the E-step's emission weights.
+    _estep_emission_hooks: ClassVar[tuple[str, str]] = LIKELIHOOD
+
+    def __init__(
+        self,
+        n_components: int,
+        startprob_prior: Any,
+        transmat_prior: Any,
+        algorithm: str,
+        random_state: Any,
+        n_iter: int,
+        tol: float,
+        verbose: bool,
+        params: str,
+        init_params: str,
+        implementation: str,
+        n_threads: int | None,
+    ) -> None:
+        self.n_components = n_components
+        self.startprob_prior = startprob_prior
+        self.transmat_prior = transmat_prior
+        self.algorithm = algorithm
+        self.random_state = random_state
+        self.n_iter = n_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.params = params
+        self.init_params = init_params
+        self.implementation = implementation
+        self.n_threads = n_threads
+        self.monitor_ = ConvergenceMonitor(tol, n_iter, verbose)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The monitor has copies of these settings, and it is the monitor that stops EM.
+        super().__setattr__(name, value)
+        if name in ("tol", "n_iter", "verbose") and "monitor_" in vars(self):
+            setattr(self.monitor_, name, value)
+
+    def fit(self, X: Observations, lengths: ArrayLike | None = None) -> Self:
+        """Estimate the parameters by expectation-maximisation.
+
+        Those named in `init_params`, and any that are not set, are initialised first. An error
+        leaves the model as it was, and Ctrl-C leaves it at its last completed iteration.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features), or list of such arrays
+            The sequences, end to end or one an entry.
+        lengths : array_like of shape (n_sequences,), optional
+            The lengths of sequences that lie end to end. By default there is one sequence.
+
+        Returns
+        -------
+        self
+
+        Warns
+        -----
+        ConvergenceWarning
+            If `n_iter` iterations did not meet `tol`. ``converged_`` is then false.
+        """
+        self._check_settings()
+        batch = self._batch(X, lengths)
+        if batch.n_rows == 0:
+            raise ValueError("X has no rows to fit")
+        data = _rows.joined(batch) if overrides(self, TRAINING_DATA) else batch
+
+        def initialize() -> None:
+            self._init(data, batch.lengths)
+            self._check()
+
+        train(self, initialize, lambda: self._do_estep(data, batch.lengths))
+        if not self.converged_ and self.monitor_.iter == self.n_iter > 0:
+            warnings.warn(
+                f"EM stopped at n_iter={self.n_iter} before its gain fell below tol={self.tol}; "
+                "raise n_iter to let it converge",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _check_settings(self) -> None:
+        stays_sparse = self._has_sparse_transitions() and "t" not in self.init_params
+        most_states = MAX_SPARSE_STATES if stays_sparse else MAX_STATES
+        check_integer("n_components", self.n_components, 1, most_states)
+        check_integer("n_iter", self.n_iter, 0)
+        if self.implementation not in ("log", "scaling"):
+            raise ValueError(
+                f"implementation must be 'log' or 'scaling', not {self.implementation!r}"
+            )
+
+    def _has_sparse_transitions(self) -> bool:
+        return bool(sparse.issparse(getattr(self, "transmat_", None)))
+
+    # Initialisation
+
+    def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
+        """Set the parameters that EM starts from. A subclass adds its own."""
+        self._check_and_set_n_features(X)
+        batch = self._batch(X)
+        counts = self._get_n_fit_scalars_per_param() or {}
+        n_free = sum(count for code, count in counts.items() if code in self.params)
+        if (n_values := batch.n_rows * batch.n_features) < n_free:
+            _log.warning(
+                "%d free parameters and only %d values in X: expect a degenerate solution",
+                n_free,
+                n_values,
+            )
+
+    def _needs_init(self, code: str, name: str) -> bool:
+        """Whether the attribute is to be initialised: `init_params` says so, or it is not set."""
+        is_set = hasattr(self, name)
+        if is_set and code in self.init_params:
+            _log.warning("%s will be overwritten, because init_params contains %r", name, code)
+        return code in self.init_params or not is_set
+
+    def _check_and_set_n_features(self, X: Observations) -> None:
+        """Take ``n_features`` from the training data, or require that they have as many."""
+        found = self._batch(X).n_features
+        if getattr(self, "n_features", None) is None:
+            self.n_features = found
+        elif self.n_features != found:
+            raise ValueError(f"X has {found} features, but the model has {self.n_features}")
+
+    def _keep_random_stream(self) -> RandomState:
+        """Replace a seed with its stream, which later calls continue, as hmmlearn's do."""
+        rng: RandomState = check_random_state(self.random_state)
+        if self.random_state is not None:
+            self.random_state = rng
+        return rng
+
+    def _get_n_fit_scalars_per_param(self) -> dict[str, int] | None:
+        """The number of free values under each letter of `params`, or None if it is unknown."""
+        return None
+
+    def _with_chain_scalars(self, **emission_counts: int) -> dict[str, int]:
+        n_states = self.n_components
+        return {"s": n_states - 1, "t": n_states * (n_states - 1), **emission_counts}
+
+    # One iteration
+
+    def _estep_begin(self) -> None:
+        """Prepare for an E-step."""
+
+    def _initialize_sufficient_statistics(self) -> Statistics:
+        """The statistics of no data. A subclass adds entries of its own."""
+        n_states, family = self.n_components, self._estep_family()
+        zeros = sparse.csr_array if self._has_sparse_transitions() else np.zeros
+        of_chain = {"nobs": 0, "start": np.zeros(n_states), "trans": zeros((n_states, n_states))}
+        return of_chain | (family.empty_statistics() if family else {})
+
+    def _do_estep(self, X: Observations, lengths: ArrayLike | None) -> tuple[Statistics, float]:
+        """The expected sufficient statistics of the sequences, and their log-likelihood."""
+        batch = self._batch(X, lengths)
+        stats = self._initialize_sufficient_statistics()
+        self._estep_begin()
+        if overrides(self, LATTICES):
+            return stats, self._expect_through_hooks(stats, batch)
+        family = self._estep_family()
+        if family is None or overrides(self, self._estep_emission_hooks):
+            given = self._emissions_through_hooks(batch, self._estep_log_likelihood)
+            return stats, self._expect_given(stats, family, batch, given)
+        return stats, self._expect_fused(stats, family, batch)
+
+    def _expect_fused(self, stats: Statistics, family: Family, batch: Batch) -> float:
+        """Add the batch to `stats` in one pass of the family's kernel; return log P(batch)."""
+        family.check_columns(batch)
+        log_prob, expected = self._expect_chain(stats, family.emitter, batch)
+        add_statistics(stats, family.statistics(expected.statistics))
+        return log_prob
+
+    def _expect_given(
+        self, stats: Statistics, family: Family | None, batch: Batch, log_emissions: Batch
+    ) -> float:
+        """The same, with posteriors that come from given emission weights."""
+        log_prob, expected = self._expect_chain(
+            stats, _engine.GIVEN, log_emissions, keep_probs=family is not None
+        )
+        if family is not None and expected.probs is not None:
+            add_statistics(stats, self._emission_statistics(family, batch, expected.probs))
+        return log_prob
+
+    def _expect_chain(
+        self, stats: Statistics, emitter: _engine.Emitter, batch: Batch, keep_probs: bool = False
+    ) -> tuple[float, _engine.Expectation]:
+        chain = self._estep_chain()
+        expected = _engine.expect(chain, emitter, batch, self.n_threads, keep_probs)
+        log_prob = possible_total(expected.log_prob, chain, emitter, batch)
+        n_sequences = np.count_nonzero(batch.lengths)
+        add_statistics(
+            stats, {"nobs": n_sequences, "start": expected.start, "trans": expected.trans}
+        )
+        return log_prob, expected
+
+    @abstractmethod
+    def _compute_lower_bound(self, curr_logprob: float) -> float:
+        """What the monitor follows, given the E-step's log-likelihood."""
+
+    @abstractmethod
+    def _do_mstep(self, stats: Statistics) -> None:
+        """Update the parameters named in `params`. A subclass adds its own."""

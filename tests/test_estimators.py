@@ -1,0 +1,191 @@
+"""The battery that every estimator passes."""
+
+import copy
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from models import (
+    KINDS,
+    LENGTHS,
+    VARIATIONAL_KINDS,
+    allow_early_stop,
+    assert_same_parameters,
+    blank,
+    by_hand,
+    data,
+    log_densities,
+    parameters,
+    ready,
+)
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+
+import hmmfast
+from hmmfast import hmm
+
+pytestmark = allow_early_stop
+every_kind = pytest.mark.parametrize("kind", KINDS + VARIATIONAL_KINDS)
+every_point_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def as_list(X):
+    return np.split(X, np.cumsum(LENGTHS)[:-1])
+
+
+@every_kind
+def test_inference_is_that_of_the_functions_on_scipy_densities(kind, isa):
+    model, X = ready(kind), data(kind)
+    problem = model.startprob_, model.transmat_, log_densities(model, X), LENGTHS
+    log_probs, posteriors = hmmfast.posteriors(*problem)
+    best, path = hmmfast.viterbi(*problem)
+    assert_allclose(model.score_sequences(X, LENGTHS), log_probs, rtol=1e-11)
+    assert_allclose(model.score(X, LENGTHS), log_probs.sum(), rtol=1e-11)
+    assert_allclose(model.predict_proba(X, LENGTHS), posteriors, atol=1e-10)
+    assert_allclose(model.decode(X, LENGTHS)[0], best.sum(), rtol=1e-11)
+    assert_array_equal(model.predict(X, LENGTHS), path)
+
+
+@every_point_kind
+def test_map_decoding_gives_the_joint_probability_of_its_path(kind):
+    model, X = by_hand(kind), data(kind)
+    log_prob, paths = model.decode(as_list(X), algorithm="map")
+    states = np.concatenate(paths)
+    assert_array_equal(states, model.predict_proba(X, LENGTHS).argmax(axis=1))
+    expected = log_densities(model, X)[np.arange(len(X)), states].sum()
+    for path in paths:
+        expected += np.log([model.startprob_[path[0]], *model.transmat_[path[:-1], path[1:]]]).sum()
+    assert_allclose(log_prob, expected, rtol=1e-11)
+
+
+@every_kind
+def test_a_list_is_a_batch(kind):
+    X = data(kind)
+    joined = blank(kind, random_state=0, n_iter=3).fit(X, LENGTHS)
+    listed = blank(kind, random_state=0, n_iter=3).fit([*as_list(X)])
+    assert_same_parameters(listed, joined)
+    assert [len(path) for path in listed.predict(as_list(X))] == LENGTHS
+    assert [len(probs) for probs in listed.predict_proba(as_list(X))] == LENGTHS
+
+
+@every_kind
+def test_em_never_loses_likelihood(kind):
+    flat_priors = {"covars_prior": 0} if kind.startswith("Gaussian") else {}
+    if kind == "GMM spherical":
+        flat_priors = {"covars_prior": -3}
+    model = blank(kind, random_state=0, n_iter=12, tol=-np.inf, **flat_priors)
+    gains = np.diff(model.fit(data(kind), LENGTHS).monitor_.history)
+    assert len(gains) == 11
+    assert gains[0] > 0
+    assert gains.min() > -1e-8
+
+
+@every_point_kind
+def test_samples_and_em_agree_on_the_parameters(kind):
+    fitted = by_hand(kind, n_iter=2).fit(data(kind, 20_000))
+    truth = by_hand(kind)
+    for name in parameters(truth).keys() - {"startprob_"}:
+        public = name.lstrip("_")
+        assert_allclose(getattr(fitted, public), getattr(truth, public), atol=0.3, err_msg=name)
+    assert_allclose(fitted.transmat_, truth.transmat_, atol=0.03)
+
+
+@every_point_kind
+def test_only_the_named_parameters_are_trained(kind):
+    before, after = parameters(by_hand(kind)), parameters(by_hand(kind, params="t").fit(data(kind)))
+    assert [n for n in before if not np.array_equal(before[n], after[n])] == ["transmat_"]
+
+
+@pytest.mark.parametrize("kind", ["Categorical", "Gaussian full", "GMM diag", "Poisson"])
+def test_threads_change_no_bit(kind):
+    X, lengths = data(kind, 30_000), [100] * 300
+    one, two = (blank(kind, random_state=0, n_iter=2, n_threads=n).fit(X, lengths) for n in (1, 2))
+    assert_same_parameters(one, two, rtol=0)
+
+
+@every_kind
+def test_pickle_copy_and_clone(kind):
+    model, X = ready(kind, n_threads=1), data(kind)
+    for twin in pickle.loads(pickle.dumps(model)), copy.deepcopy(model):
+        assert twin.score(X) == model.score(X)
+    fresh = clone(model)
+    assert fresh.get_params() == model.get_params()
+    assert not parameters(fresh)
+
+
+@every_point_kind
+def test_edits_in_place_are_seen(kind):
+    model, X = by_hand(kind), data(kind)
+    for name in parameters(model):
+        before = model.score(X)
+        values = getattr(model, name)
+        values[...] = 2 * values if "covars" in name else values[..., ::-1].copy()
+        assert model.score(X) == copy.deepcopy(model).score(X) != before
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint64, np.float32, object])
+@pytest.mark.parametrize("kind", ["Categorical", "Poisson", "Multinomial"])
+def test_any_real_dtype(kind, dtype):
+    X = data(kind)
+    converted, plain = (blank(kind, random_state=0).fit(rows) for rows in (X.astype(dtype), X))
+    assert_same_parameters(converted, plain)
+
+
+@pytest.mark.parametrize("kind", ["Categorical", "Gaussian diag", "Poisson"])
+def test_fit_copies_no_data(kind):
+    X = np.tile(data(kind), (8000 // data(kind).shape[1], 1))
+    model = blank(kind, random_state=0, n_iter=1)
+    tracemalloc.start()
+    model.fit(X, [300] * (len(X) // 300))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 3
+
+
+def test_sparse_transitions_are_the_dense_ones():
+    X = data("Gaussian diag")
+    dense, thin = (by_hand("Gaussian diag", transmat_prior=2.0, n_iter=3) for _ in range(2))
+    dense.transmat_ = np.array([[0.5, 0.5, 0], [0, 0.5, 0.5], [0.5, 0, 0.5]])
+    thin.transmat_ = sparse.csr_matrix(dense.transmat_)
+    assert_allclose(thin.decode(X, algorithm="map")[0], dense.decode(X, algorithm="map")[0])
+    assert_array_equal(thin.sample(50, 0)[1], dense.sample(50, 0)[1])
+    assert_allclose(thin.fit(X).transmat_.toarray(), dense.fit(X).transmat_, rtol=1e-9)
+    assert thin.transmat_.nnz == np.count_nonzero(dense.transmat_) == 6
+
+
+def test_criteria():
+    model, X = by_hand("Gaussian full"), data("Gaussian full")
+    n_free = 2 + 3 * 2 + 3 * 4 + 3 * 10
+    assert_allclose(model.aic(X), 2 * n_free - 2 * model.score(X))
+    assert_allclose(model.bic(as_list(X)), np.log(300) * n_free - 2 * model.score(X, LENGTHS))
+
+
+@pytest.mark.parametrize(
+    ("transmat", "expected"),
+    [
+        ([[0.9, 0.1], [0.3, 0.7]], [0.75, 0.25]),
+        ([[0, 1], [1, 0]], [0.5, 0.5]),
+        ([[1, 1e-20], [3e-20, 1]], [0.75, 0.25]),
+        ([[1, 1e-20], [0.5, 0.5]], [1, 2e-20]),
+        ([[0.5, 0.5], [0, 1]], [0, 1]),
+        ([[1, 0, 0], [0.3, 0.4, 0.3], [0, 0, 1]], [0.5, 0, 0.5]),
+    ],
+)
+def test_stationary_distribution(transmat, expected):
+    model = hmm.CategoricalHMM(len(transmat))
+    model.transmat_ = transmat
+    assert_allclose(model.get_stationary_distribution(), expected, rtol=1e-12)
+
+
+def test_sampling_never_draws_the_impossible():
+    class Highest(np.random.RandomState):
+        def random_sample(self, size=None):
+            return np.full(size or (), 1 - 1e-12)[()]
+
+    model = hmm.CategoricalHMM(3)
+    model.startprob_ = row = [0, 0.999999, 0]
+    model.transmat_ = model.emissionprob_ = [row] * 3
+    X, states = model.sample(5, Highest())
+    assert X.ravel().tolist() == states.tolist() == [1] * 5
