@@ -30,7 +30,7 @@ class BaseCategoricalHMM(AbstractHMM):
 
     emissionprob_: Floats
 
-    _family_attributes = ("emissionprob_", "n_features")
+    _parameter_names = (*AbstractHMM._parameter_names, "emissionprob_", "n_features")
 
     def _batch(self, X: Observations, lengths: ArrayLike | None = None) -> Batch:
         batch = as_batch(X, lengths)

@@ -16,7 +16,7 @@ from hmmfast._parameters import Floats
 
 #: Up to this many rows are all clustered, which gives hmmlearn's clusters.
 _ALL_ROWS = 10_000
-_SAMPLE_ROWS = 2_000
+_SAMPLE_ROWS = 4_000
 _SAMPLE_ROWS_A_CLUSTER = 100
 
 

@@ -33,7 +33,7 @@ class PoissonHMM(BaseHMM):
 
     lambdas_: Floats
 
-    _family_attributes = ("lambdas_", "n_features")
+    _parameter_names = (*BaseHMM._parameter_names, "lambdas_", "n_features")
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class MultinomialHMM(BaseHMM):
 
     emissionprob_: Floats
 
-    _family_attributes = ("emissionprob_", "n_features")
+    _parameter_names = (*BaseHMM._parameter_names, "emissionprob_", "n_features")
 
     def __init__(
         self,

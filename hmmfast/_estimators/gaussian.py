@@ -22,7 +22,7 @@ class BaseGaussianHMM(AbstractHMM):
     covariance_type: str
     means_: Floats
 
-    _family_attributes = ("means_", "_covars_", "covariance_type")
+    _parameter_names = (*AbstractHMM._parameter_names, "means_", "_covars_", "covariance_type")
 
     @property
     def covars_(self) -> Floats:

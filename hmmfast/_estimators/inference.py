@@ -30,8 +30,8 @@ class Inference(Hooks):
     algorithm: str
     random_state: Any
 
-    #: The attributes that `_family` reads.
-    _family_attributes: ClassVar[tuple[str, ...]] = ()
+    #: The attributes that `_chain` and `_family` read.
+    _parameter_names: ClassVar[tuple[str, ...]] = ("n_components", "startprob_", "transmat_")
 
     def score(self, X: Observations, lengths: ArrayLike | None = None) -> float:
         """Compute log P(X), summed over the sequences.
@@ -208,17 +208,15 @@ class Inference(Hooks):
 
     def _checked(self) -> tuple[Chain, Family | None]:
         """The chain and the emission family, for parameters that have passed `_check`."""
-        own_check = overrides(self, ("_check",))  # then it decides what has to sum to one
-        if own_check:
+        if overrides(self, ("_check",)):  # it may look at anything, so it runs every time
             self._check()
+        return remembered(self, self._parameter_names, self._prepare)
 
-        def build() -> tuple[Chain, Family | None]:
-            if not own_check:
-                self._check()
-            return self._chain(normalized=not own_check), self._family()
-
-        names = ("n_components", "startprob_", "transmat_", *self._family_attributes)
-        return remembered(self, names, build)
+    def _prepare(self) -> tuple[Chain, Family | None]:
+        own_check = overrides(self, ("_check",))  # then that decides what has to sum to one
+        if not own_check:
+            self._check()
+        return self._chain(normalized=not own_check), self._family()
 
     def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
         """The arguments of the engine's recursions."""

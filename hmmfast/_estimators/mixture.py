@@ -56,7 +56,14 @@ class GMMHMM(BaseHMM):
     means_: Floats
     covars_: Floats
 
-    _family_attributes = ("weights_", "means_", "covars_", "covariance_type", "n_mix")
+    _parameter_names = (
+        *BaseHMM._parameter_names,
+        "weights_",
+        "means_",
+        "covars_",
+        "covariance_type",
+        "n_mix",
+    )
     _variance_floor: Floats = scale.LEAST_FLOOR  # `_init` fits it to the data
 
     def __init__(

@@ -215,7 +215,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
                 scatter = scatter.mean(axis=1)
             self.dof_posterior_ = self.dof_prior_ + count
             # Rounding must not take a sum of squares below zero, or a matrix out of definiteness.
-            total = self.scale_prior_ + (scatter if matrices else np.maximum(scatter, 0))
-            self.scale_posterior_ = scale.apply_floor(total, scale.LEAST_FLOOR, matrices=matrices)
+            prior = self.scale_prior_
+            floor = covariance.diagonal(prior) if matrices else prior
+            self.scale_posterior_ = scale.apply_floor(prior + scatter, floor, matrices=matrices)
         if "c" in self.params or not hasattr(self, "_covars_"):
             self._covars_ = self._posterior_covars()
