@@ -55,6 +55,7 @@ def passing_on(cls, hook, calls):
     [(kind, hook) for kind in ("Categorical", "Gaussian full") for hook in HOOKS]
     + [(kind, "_accumulate_sufficient_statistics") for kind in KINDS + VARIATIONAL_KINDS]
     + [(kind, hook) for kind in VARIATIONAL_KINDS[1:3] for hook in VARIATIONAL_HOOKS]
+    + [(kind, "_compute_log_weighted_gaussian_densities") for kind in KINDS if "GMM" in kind]
     + [("VariationalCategorical", "_compute_subnorm_log_likelihood")],
 )
 def test_a_hook_that_passes_on_changes_nothing(kind, hook):

@@ -151,3 +151,13 @@ def test_variational_weights_below_the_smallest_double():
     assert np.isfinite(model.monitor_.history).all()
     assert np.diff(model.monitor_.history).min() > -1e-6
     assert_allclose((model.emissionprob_posterior_ - model.emissionprob_prior_).sum(), len(X))
+
+
+@pytest.mark.parametrize("n_states", [3, 16])
+def test_variational_counts_add_up_under_huge_log_weights(n_states):
+    """A random start gives log-weights such as -1e40, beside which the others would be lost."""
+    X = np.random.default_rng(0).integers(28, size=(400, 1))
+    for seed in range(5):
+        model = vhmm.VariationalCategoricalHMM(n_states, n_iter=1, random_state=seed).fit(X)
+        assert_allclose((model.transmat_posterior_ - model.transmat_prior_).sum(), 399)
+        assert_allclose((model.emissionprob_posterior_ - model.emissionprob_prior_).sum(), 400)

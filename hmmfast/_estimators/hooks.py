@@ -7,7 +7,7 @@ that were left alone do what hmmlearn's do, by way of the engine.
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import RandomState
@@ -24,7 +24,7 @@ from hmmfast._families.family import Family
 from hmmfast._markov import States, Walk
 from hmmfast._parameters import Floats
 
-#: Hooks that replace the emission densities.
+#: The twin hooks for the emission densities.
 LIKELIHOOD = ("_compute_log_likelihood", "_compute_likelihood")
 #: Hooks that are shown each sequence's lattices in the E-step.
 LATTICES = (
@@ -71,6 +71,10 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     transmat_: Any
     n_threads: int | None = None  # also for models pickled by hmmlearn
 
+    #: The hooks that replace the emission densities, and those that do so in the E-step.
+    _emission_hooks: ClassVar[tuple[str, ...]] = LIKELIHOOD
+    _estep_emission_hooks: ClassVar[tuple[str, ...]] = LIKELIHOOD
+
     def _family(self) -> Family | None:
         """The emission distribution, or None where a subclass gives it through hooks alone."""
         return None
@@ -105,7 +109,7 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         return self._exp_of_twins(X, LIKELIHOOD, self._log_emissions)
 
     def _log_of_twins(
-        self, X: Rows, twins: tuple[str, str], built_in: Callable[[Rows], Floats]
+        self, X: Rows, twins: tuple[str, ...], built_in: Callable[[Rows], Floats]
     ) -> Floats:
         """The default of a hook in logarithms, which follows its twin if only that is replaced."""
         if overrides(self, twins[1:]) and not overrides(self, twins[:1]):
@@ -115,7 +119,7 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         return built_in(X)
 
     def _exp_of_twins(
-        self, X: Rows, twins: tuple[str, str], built_in: Callable[[Rows], Floats]
+        self, X: Rows, twins: tuple[str, ...], built_in: Callable[[Rows], Floats]
     ) -> Floats:
         """The default of a hook in probabilities, likewise."""
         through_super = overrides(self, twins[1:])

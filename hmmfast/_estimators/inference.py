@@ -13,7 +13,7 @@ from hmmfast import _engine, _hmmc, _markov
 from hmmfast._batch import Batch
 from hmmfast._chain import Chain
 from hmmfast._engine import Emitter
-from hmmfast._estimators.hooks import LIKELIHOOD, Hooks, Rows, impossible, overrides
+from hmmfast._estimators.hooks import Hooks, Rows, impossible, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._estimators.memo import remembered
 from hmmfast._families.family import Family
@@ -221,7 +221,7 @@ class Inference(Hooks):
     def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
         """The arguments of the engine's recursions."""
         chain, family = self._checked()
-        if family is None or overrides(self, LIKELIHOOD):
+        if family is None or overrides(self, self._emission_hooks):
             given = self._emissions_through_hooks(batch, self._compute_log_likelihood)
             return chain, _engine.GIVEN, given
         family.check_columns(batch)

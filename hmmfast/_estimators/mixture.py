@@ -4,18 +4,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 from sklearn.utils import check_random_state
 
+from hmmfast import _rows
 from hmmfast._batch import Batch
 from hmmfast._em import Statistics
 from hmmfast._estimators.clusters import k_means, rows_to_cluster
-from hmmfast._estimators.hooks import Rows
+from hmmfast._estimators.hooks import LIKELIHOOD, Rows, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._estimators.point import BaseHMM
 from hmmfast._families import covariance, gaussian, mixture, scale
+from hmmfast._families.family import Family
 from hmmfast._families.mixture import Mixture
 from hmmfast._parameters import Floats, broadcast, dirichlet_mode, log, ratio_or
 from hmmfast.stats import log_multivariate_normal_density
+
+_COMPONENT_HOOK = ("_compute_log_weighted_gaussian_densities",)
 
 
 class GMMHMM(BaseHMM):
@@ -65,6 +70,7 @@ class GMMHMM(BaseHMM):
         "n_mix",
     )
     _variance_floor: Floats = scale.LEAST_FLOOR  # `_init` fits it to the data
+    _emission_hooks = _estep_emission_hooks = (*LIKELIHOOD, *_COMPONENT_HOOK)
 
     def __init__(
         self,
@@ -123,6 +129,25 @@ class GMMHMM(BaseHMM):
         means, covars = self.means_[i_comp], self.covars_[i_comp]
         densities = log_multivariate_normal_density(X, means, covars, self.covariance_type)
         return densities + log(self.weights_[i_comp])
+
+    def _log_components(self, X: Rows) -> Floats:
+        hook = self._compute_log_weighted_gaussian_densities
+        return np.stack([hook(X, state) for state in range(self.n_components)], axis=1)
+
+    def _log_emissions(self, X: Rows) -> Floats:
+        if not overrides(self, _COMPONENT_HOOK):
+            return super()._log_emissions(X)
+        log_emissions: Floats = np.logaddexp.reduce(self._log_components(X), axis=2)
+        return log_emissions
+
+    def _emission_statistics(self, family: Family, batch: Batch, posteriors: Floats) -> Statistics:
+        if not overrides(self, _COMPONENT_HOOK):
+            return super()._emission_statistics(family, batch, posteriors)
+        logs = np.concatenate([self._log_components(X) for X in _rows.sequences(batch) if len(X)])
+        shares = softmax(np.maximum(logs, np.finfo(float).min), axis=2)
+        return self._family().statistics_given(
+            batch, posteriors[..., None] * shares, self.n_threads
+        )
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         n_gaussians = self.n_components * self.n_mix

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import RandomState
@@ -16,7 +16,7 @@ from hmmfast import _engine, _rows
 from hmmfast._batch import Batch
 from hmmfast._chain import MAX_SPARSE_STATES, MAX_STATES
 from hmmfast._em import ConvergenceMonitor, Statistics, add_statistics, train
-from hmmfast._estimators.hooks import LATTICES, LIKELIHOOD, TRAINING_DATA, overrides
+from hmmfast._estimators.hooks import LATTICES, TRAINING_DATA, overrides
 from hmmfast._estimators.inference import Inference, possible_total
 from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._families.family import Family
@@ -29,9 +29,6 @@ class AbstractHMM(Inference):
 
     n_features: Any
     converged_: bool
-
-    #: The hooks that replace the E-step's emission weights.
-    _estep_emission_hooks: ClassVar[tuple[str, str]] = LIKELIHOOD
 
     def __init__(
         self,

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike, NDArray
 
+from hmmfast import _engine
+from hmmfast._batch import Batch
 from hmmfast._em import Statistics
 from hmmfast._families import covariance, scale
 from hmmfast._families.family import Family, Sums
@@ -48,6 +50,14 @@ class Mixture(Family):
             "m_n": first + count[..., None] * self._means,
             "c_n": _pool(second, self._covariance_type),
         }
+
+    def statistics_given(self, batch: Batch, probs: Floats, n_threads: int | None) -> Statistics:
+        """The statistics under given (T, K, C) posteriors of the components."""
+        # To the kernel, each component is then a state of its own.
+        means, covars = np.concatenate(self._means), np.concatenate(self._covars)
+        emitter, _ = components_emitter(np.zeros((len(means), 1)), means[:, None], covars[:, None])
+        sums = _engine.emission_statistics(emitter, batch, probs.reshape(len(probs), -1), n_threads)
+        return self.statistics(tuple(map(np.reshape, sums, self.sum_shapes)))
 
     def sample(self, walk: Walk, rng: RandomState) -> tuple[NDArray[Any], States]:
         cdfs = [cumulative(row).tolist() for row in self._weights]
