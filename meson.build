@@ -25,9 +25,10 @@ cython_args = [
 ]
 # Never -ffast-math: the numerical contract rests on IEEE arithmetic.
 c_args = cc.get_supported_arguments(
-  '-ffp-contract=fast', '-fno-math-errno', '-Wno-psabi', '-Wno-unused-function',
+  '-ffp-contract=fast', '-fno-math-errno', '-Wno-attributes', '-Wno-psabi', '-Wno-unused-function',
   '-Wno-maybe-uninitialized', '--param=max-inline-insns-single=400',
-  '--param=inline-unit-growth=200',
+  '--param=inline-unit-growth=200', '--param=large-stack-frame=4096',
+  '--param=large-function-growth=400',
 )
 
 instruction_sets = {'baseline': []}

@@ -1,12 +1,12 @@
 # Reading the caller's arrays into lanes and writing results back, in place and in any layout.
 
 cimport numpy as cnp
-from libc.stdint cimport (
-    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
-)
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from hmmfast._kernels.packs cimport Run, Window
-from hmmfast._kernels.vec cimport LANES, load_first, splat, store_between, transpose, vec
+from hmmfast._kernels.vec cimport (
+    LANES, load_first, splat, store_between, transpose, vec, void_apart,
+)
 
 
 cdef enum Dtype:
@@ -102,7 +102,7 @@ cdef inline void widen(const Item* p, Py_ssize_t stride, Py_ssize_t n, double* o
             out[i] = <double>(<const Item*>(<const char*>p + i * stride))[0]
 
 
-cdef inline void widen_any(
+cdef inline void_apart widen_any(
     Dtype dtype, const char* p, Py_ssize_t stride, Py_ssize_t n, double* out
 ) noexcept nogil:
     if dtype == FLOAT64:
@@ -180,7 +180,7 @@ cdef inline void deinterleave(
                     store_between(lanes[lane] + i, square[lane], start[lane] - i, stop[lane] - i)
 
 
-cdef inline void read_lanes(
+cdef inline void_apart read_lanes(
     const Array* array, const Window* window, vec* staging, vec* out
 ) noexcept nogil:
     """out[row * n_columns + column] as doubles, and zeros where a lane has no such row."""
@@ -201,7 +201,7 @@ cdef inline void read_lanes(
         interleave(lanes, strands.stop, strands.length, out + strand, strands.count)
 
 
-cdef inline void write_lanes(
+cdef inline void_apart write_lanes(
     const Array* array, const Window* window, vec* staging, const vec* block
 ) noexcept nogil:
     """The reverse of read_lanes, for an array of 8-byte items. Bits are copied as they are."""

@@ -4,20 +4,16 @@ from libc.math cimport INFINITY
 
 from hmmfast._kernels.arrays cimport read_lanes, write_lanes
 from hmmfast._kernels.families.given cimport all_below_infinity
-from hmmfast._kernels.job cimport (
-    BAD_DATA, BAD_TRANSITIONS, FORWARD, Job, Workspace, refuse,
-)
+from hmmfast._kernels.job cimport BAD_DATA, BAD_TRANSITIONS, FORWARD, Job, Workspace, refuse
 from hmmfast._kernels.packs cimport (
     ALL_MOVES, ALL_STEPS, OWN_STEPS, Pack, Window, at_step, by_lanes, open_window, solo_step,
     to_solo,
 )
-from hmmfast._kernels.semiring cimport (
-    MaxPlus, Ring, Wide, encode_rows, magnitude, planes, zero,
-)
+from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, encode_rows, magnitude, planes, zero
 from hmmfast._kernels.transitions cimport Matrix
 from hmmfast._kernels.vec cimport (
-    LANES, any_lane, at_most, equal, in_lane, less, load_strided, mask, no_lanes, splat, vabs, vec,
-    where,
+    LANES, Count, Many, any_lane, at_most, equal, in_lane, less, load_strided, mask, no_lanes,
+    splat, vabs, vec, where,
 )
 
 
@@ -46,7 +42,7 @@ cdef inline void rule_out_other_states(
 
 
 cdef inline bint load_emissions(
-    Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, vec* out
 ) noexcept nogil:
     """P(x_t given state) in the pack's layout, less the factors whose logs go to work.shifts."""
@@ -70,7 +66,7 @@ cdef inline bint load_emissions(
     if not ready:
         note_faint(
             work, pack,
-            encode_rows(ring, work.densities, True, window.n_rows, n, encoded, work.shifts),
+            encode_rows(ring, count, work.densities, True, window.n_rows, n, encoded, work.shifts),
         )
     if pack.solo:
         zero_planes(ring, padding)
@@ -117,7 +113,8 @@ cdef inline bint load_moves(
     note_faint(
         work, pack,
         encode_rows(
-            ring, work.plain_moves, job.moves_are_logs, window.n_rows, size, work.moves, work.tolls
+            ring, <Many*>NULL, work.plain_moves, job.moves_are_logs, window.n_rows, size,
+            work.moves, work.tolls,
         ),
     )
     return True

@@ -14,7 +14,7 @@ from hmmfast._kernels.semiring cimport (
 )
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, column_of
 from hmmfast._kernels.vec cimport (
-    LANES, at_most, in_lane, less, load_strided, mask, splat, total, vec, where,
+    LANES, at_most, in_lane, less, load_strided, mask, splat, total, vec, void_apart, where,
 )
 
 
@@ -86,7 +86,7 @@ cdef inline void write_each_move(
     write_lanes(&job.move_counts, window, work.moves, work.plain_moves)
 
 
-cdef inline void add_counts(
+cdef inline void_apart add_counts(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, Py_ssize_t kept
 ) noexcept nogil:
@@ -119,6 +119,6 @@ cdef inline void add_counts(
         write_each_move(ring, job, work, &window, alpha, w)
     elif Ring is Scaled and job.forward.structure == DENSE:
         # A[i, j] is the same at every step, so the driver multiplies by it once, at the end.
-        add_products(Factor(alpha, n), Factor(w, n), window.n_rows, transitions)
+        add_products(Factor(alpha, n), Factor(w, n), window.n_rows, work.scratch, transitions)
     else:
         add_each_transition(ring, job, alpha, w, window.n_rows, transitions)

@@ -29,7 +29,7 @@ from hmmfast._kernels.parameters cimport prepare_parameters
 from hmmfast._kernels.schedule cimport Entry, Piece, Schedule, describe_pack, make_schedule
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide
 from hmmfast._kernels.transitions cimport DENSE, Column, column_of
-from hmmfast._kernels.vec cimport LANES, in_lane, splat
+from hmmfast._kernels.vec cimport LANES, cpu_maxes_on_adders, in_lane, splat
 from hmmfast._kernels.workers cimport run_family_alone, run_max_plus, run_scaled, run_wide
 from hmmfast._kernels.workspace cimport allocate_workspace, estimate_cycles, size_blocks
 
@@ -54,6 +54,7 @@ cdef dict TASKS = {
     "count": SMOOTH, "decode": DECODE, "best_score": SCORE, "best_prefixes": FORWARD,
     "evaluate": EVALUATE, "collect": COLLECT,
 }
+cdef double MAX_PLUS_UNIT = cpu_maxes_on_adders()
 cdef tuple LOG_FACTORIALS = (np.array([lgamma(n + 1) for n in range(<int>N_TABULATED)]),)
 
 
@@ -123,15 +124,20 @@ cdef void take_tasks(
     double* statistics, Py_ssize_t n_statistics
 ) noexcept nogil:
     """One thread's part: the next task that no other has taken, until there are none."""
-    cdef Py_ssize_t task = fetch_add(&progress.taken, 1), p
-    cdef Pack pack
+    cdef Py_ssize_t task = fetch_add(&progress.taken, 1), p, stop
+    cdef Pack packs[2]
     while task < schedule.n_tasks:
         work.statistics = statistics + task * n_statistics
         memset(work.statistics, 0, n_statistics * sizeof(double))
-        for p in range(schedule.tasks[task], schedule.tasks[task + 1]):
-            if job.verdict[0] == RUNNING:
-                describe_pack(schedule, p, &pack)
-                job.worker(job, work, &pack)
+        p, stop = schedule.tasks[task], schedule.tasks[task + 1]
+        describe_pack(schedule, p, &packs[p % 2])
+        while p < stop and job.verdict[0] == RUNNING:
+            work.next_pack = NULL
+            if p + 1 < stop:
+                describe_pack(schedule, p + 1, &packs[(p + 1) % 2])
+                work.next_pack = &packs[(p + 1) % 2]
+            job.worker(job, work, &packs[p % 2])
+            p += 1
         fetch_add(&progress.done, 1)
         task = fetch_add(&progress.taken, 1)
 
@@ -179,7 +185,9 @@ cdef int run_in_ring(
     make_schedule(schedule, job, arena, n_statistics)
     size_blocks(ring, job, schedule.longest)
 
-    cdef int n_threads = min(request.thread_count() if schedule.n_tasks > 1 else 1, schedule.n_tasks)
+    cdef int n_threads = 1
+    if schedule.n_tasks > 1:
+        n_threads = min(request.thread_count(), schedule.n_tasks)
     cdef Workspace** spaces = <Workspace**>allocate(arena, n_threads, sizeof(Workspace*))
     for i in range(n_threads):
         spaces[i] = <Workspace*>allocate(arena, 1, sizeof(Workspace))
@@ -276,7 +284,7 @@ def run(request, pieces=None, int64_t longest=2**63 - 1):
     cdef str task = request.task
     memset(&job, 0, sizeof(Job))
     job.task, job.wants_counts = TASKS[task], task == "count"
-    job.verdict, job.poll = &verdict, poll
+    job.verdict, job.poll, job.forward.unit = &verdict, poll, MAX_PLUS_UNIT
     describe_job(&job, &arena, request)
     kernel, parameters, _, job.family.allows_missing = request.emitter
     if parameters:

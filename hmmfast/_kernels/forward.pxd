@@ -13,20 +13,19 @@ from hmmfast._kernels.blocks cimport (
     load_emissions, load_moves, results_by_lanes, select_move, write_output,
 )
 from hmmfast._kernels.elementary cimport LN2, exponent_of, inverse_power_of, to_integer
-from hmmfast._kernels.job cimport (
-    BACKWARD, FILTER, FORWARD, Cursor, Job, Workspace, carry_on,
-)
+from hmmfast._kernels.job cimport BACKWARD, FILTER, FORWARD, Cursor, Job, Workspace, carry_on
+from hmmfast._kernels.lookahead cimport aim, fetch_some
 from hmmfast._kernels.packs cimport Pack, at_step, rows_by_lanes
 from hmmfast._kernels.seams cimport has_seam, report_predictions
 from hmmfast._kernels.semiring cimport (
-    MaxPlus, Number, Ring, Scaled, broadcast, choose, load, magnitude, nats, one, planes,
-    plus, plus_across, reciprocal, store, tidy, times, to_log, to_probability, zero,
+    MaxPlus, Number, Ring, Scaled, broadcast, choose, load, magnitude, nats, one, planes, plus,
+    plus_across, reciprocal, store, tidy, times, to_log, to_probability, zero,
 )
 from hmmfast._kernels.transitions cimport STEPWISE, Matrix, propagate
 from hmmfast._kernels.vec cimport (
     LANES, Count, Many, any_lane, at_most, copy, equal, from_bits, ivec, lane_numbers, less,
     load_strided, mask, max_across, no_lanes, size_of, splat, to_bits, vabs, vec, vecs_for, vmax,
-    vmin, where,
+    vmin, void_apart, void_inlined, where,
 )
 
 
@@ -70,17 +69,21 @@ cdef inline Number row_sum(Ring* ring, const vec* row, Py_ssize_t width, bint so
     return plus_across(ring, result) if solo else result
 
 
-cdef inline vec absorb(
-    Ring* ring, const vec* prior, const vec* emission, vec* alpha, Py_ssize_t width, bint solo
+cdef inline void_inlined absorb(
+    Ring* ring, const vec* prior, const vec* emission, vec* alpha, Py_ssize_t width
 ) noexcept nogil:
-    """alpha = prior * emission, and its largest magnitude."""
     cdef Py_ssize_t j
     cdef Number x
-    cdef vec peak = magnitude(ring, zero(ring))
     for j in range(width):
-        x = tidy(ring, times(ring, load(ring, prior + j, width), load(ring, emission + j, width)))
-        store(ring, alpha + j, width, x)
-        peak = vmax(magnitude(ring, x), peak) if j else magnitude(ring, x)
+        x = times(ring, load(ring, prior + j, width), load(ring, emission + j, width))
+        store(ring, alpha + j, width, tidy(ring, x))
+
+
+cdef inline vec peak_of(Ring* ring, const vec* row, Py_ssize_t width, bint solo) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef vec peak = magnitude(ring, load(ring, row, width))
+    for j in range(1, width):
+        peak = vmax(magnitude(ring, load(ring, row + j, width)), peak)
     return max_across(peak) if solo else peak
 
 
@@ -105,7 +108,7 @@ cdef inline Number last_mass(
     return plus_across(ring, result) if solo else result
 
 
-cdef inline void sweep(
+cdef inline void_apart sweep(
     Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, vec* emissions, vec* filtered, vec* predicted
 ) noexcept nogil:
@@ -116,6 +119,8 @@ cdef inline void sweep(
     cdef bint solo = Count is Many and pack.solo, shifted = not job.from_table
     cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
     cdef Py_ssize_t shortest = pack.shortest, t, j
+    # A few steps can't take alpha far up, and the check sees to it if they take it too far down.
+    cdef size_t period = 4 if Ring is Scaled and (Count is not Many or job.n_states <= 256) else 1
     cdef vec registers[2][16]
     cdef vec* prior = work.prior if Count is Many else &registers[0][0]
     cdef vec* alpha = work.alpha if Count is Many else &registers[1][0]
@@ -131,6 +136,7 @@ cdef inline void sweep(
         copy(alpha, work.alpha, row)
 
     for t in range(n_steps):
+        fetch_some(&work.ahead)
         if first + t == 0:
             copy(prior, work.opening, row)
             gain += job.start_shift
@@ -149,22 +155,28 @@ cdef inline void sweep(
 
         emission = emissions + t * row
         if Ring is Scaled:
-            lowest, shift = cursor.lowest, inverse_power_of(cursor.peak)
-            for j in range(width):
-                lowest = lower(lowest, prior[j], trust)
-                emission[j] *= shift
             if first + t > 0 or job.task == FORWARD:  # only log alpha shows a faint start
+                lowest = cursor.lowest
+                for j in range(width):
+                    lowest = lower(lowest, prior[j], trust)
                 cursor.lowest = where(at_most(splat(0), steps_left), lowest, cursor.lowest)
-            shift = exponent_of(cursor.peak) * LN2
-            gain += shift + at_step(pack, work.shifts, n_steps, t) if shifted else shift
-        cursor.peak = absorb(ring, prior, emission, alpha, width, solo)
+            if shifted:
+                gain += at_step(pack, work.shifts, n_steps, t)
+            if (first + t) & (period - 1) == 0:
+                shift = inverse_power_of(cursor.peak)
+                for j in range(width):
+                    emission[j] *= shift
+                gain += exponent_of(cursor.peak) * LN2
+        absorb(ring, prior, emission, alpha, width)
+        if (first + t + 1) & (period - 1) == 0:
+            cursor.peak = peak_of(ring, alpha, width, solo)
         if Ring is not Scaled:
             chosen = less(splat(DRIFT), vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
             if any_lane(chosen):
                 shift = where(chosen, cursor.peak, splat(0))
                 for j in range(row - width, row):
                     emission[j] -= shift
-                absorb(ring, prior, emission, alpha, width, solo)
+                absorb(ring, prior, emission, alpha, width)
                 gain += shift if Ring is MaxPlus else nats(shift)
         if filtered != NULL:
             copy(filtered + t * row, alpha, row)
@@ -198,7 +210,7 @@ cdef inline void raise_level(Cursor* cursor, vec gain) noexcept nogil:
     cursor.level_error = where(less(vabs(error), splat(INFINITY)), error, splat(0))
 
 
-cdef inline void write_logs(
+cdef inline void_apart write_logs(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps
 ) noexcept nogil:
@@ -216,7 +228,7 @@ cdef inline void write_logs(
     write_output(job, work, pack, first, n_steps, logs)
 
 
-cdef inline void write_filtered(
+cdef inline void_apart write_filtered(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps
 ) noexcept nogil:
@@ -247,12 +259,16 @@ cdef inline bint run_forward(
         kept = (first - start) * job.layouts[pack.solo].width * planes(ring) if keep else 0
         emissions = work.emissions + (0 if Ring is MaxPlus else kept)
         seam = has_seam(pack, first, n_steps)
-        if not load_emissions(ring, job, work, pack, first, n_steps, emissions):
+        if not load_emissions(ring, count, job, work, pack, first, n_steps, emissions):
             return False
         if job.forward.structure == STEPWISE and not load_moves(
             ring, job, work, pack, max(first - 1, 0), n_steps - (first == 0)
         ):
             return False
+        if first + n_steps < pack.longest:
+            aim(&work.ahead, &job.family.data, pack, first + n_steps, block, n_steps)
+        else:
+            aim(&work.ahead, &job.family.data, work.next_pack, 0, block, n_steps)
         sweep(
             ring, count, job, work, pack, first, n_steps, emissions,
             work.filtered + kept if keep or job.task == FILTER else NULL,

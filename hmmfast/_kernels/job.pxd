@@ -2,6 +2,7 @@
 
 from hmmfast._kernels.arrays cimport Array
 from hmmfast._kernels.family cimport Family
+from hmmfast._kernels.lookahead cimport Lookahead
 from hmmfast._kernels.packs cimport Pack
 from hmmfast._kernels.semiring cimport Number
 from hmmfast._kernels.transitions cimport Matrix
@@ -42,6 +43,8 @@ cdef struct Cursor:
 
 cdef struct Workspace:
     Cursor cursor
+    Lookahead ahead
+    const Pack* next_pack       # or NULL
     vec* opening                # rows
     vec* prior
     vec* alpha

@@ -6,7 +6,7 @@
 # Only the recursions know the solo layout. Whatever reads data, evaluates densities or takes
 # statistics sees a solo block by lanes too, with one stretch of its steps in each lane.
 
-from hmmfast._kernels.vec cimport LANES, clamp, splat, transpose, vec, vecs_for
+from hmmfast._kernels.vec cimport LANES, clamp, splat, transpose, vec, vecs_for, void_apart
 
 
 cdef struct Run:
@@ -83,7 +83,7 @@ cdef inline void open_window(
         window.stop[lane] = clamp((min(end, run.own_stop) if own else end) - origin, 0, n_rows)
 
 
-cdef inline void to_solo(
+cdef inline void_apart to_solo(
     const vec* by_lanes, Py_ssize_t n_steps, Py_ssize_t n_states, Py_ssize_t n_planes,
     const double* padding, vec* out
 ) noexcept nogil:

@@ -57,15 +57,16 @@ cdef inline int encode_in_place(
     cdef double* flat
     for first in range(0, n, 4096):
         size = min(4096, n - first)
+        flat = <double*>(data + first)
         if Ring is MaxPlus and not weights.is_log:
             # With libm's logs, near ties between paths fall as they do in other libraries.
-            flat = <double*>(data + first)
             for i in range(size * LANES):
                 flat[i] = log(flat[i]) if flat[i] > 0 else -INFINITY
-        elif any_lane(
-            encode(ring, data + first, weights.is_log, splat(weights.shift), size, data + first, n)
-        ):
-            job.faint = True
+        else:
+            if weights.shift != 0:
+                for i in range(size * LANES):
+                    flat[i] -= weights.shift
+            job.faint |= any_lane(encode(ring, data + first, weights.is_log, size, data + first, n))
         PyErr_CheckSignals()
     return 0
 

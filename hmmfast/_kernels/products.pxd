@@ -1,7 +1,7 @@
 # Sums over rows and lanes of a[row, i] * b[row, j]: what transition counts and moments come to.
 
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Four, One, Three, Two, size_of, splat, total, vec,
+    LANES, Count, Four, One, Three, Two, size_of, splat, total, vec, void_apart,
 )
 
 ctypedef fused Height:
@@ -15,9 +15,15 @@ cdef struct Factor:
     const vec* rows
     Py_ssize_t n_columns
 
+cdef struct Strip:
+    # A few columns of a factor.
+    const vec* rows
+    Py_ssize_t stride
+
 
 cdef inline void add_tile(
-    Height* height, Count* count, Factor a, Factor b, Py_ssize_t n_rows, double* out
+    Height* height, Count* count, Strip a, Strip b, Py_ssize_t n_rows, double* out,
+    Py_ssize_t out_stride
 ) noexcept nogil:
     cdef Py_ssize_t m = sizeof(Height), n = size_of(count, 0), t, i, j
     cdef vec sums[4][4]
@@ -27,10 +33,10 @@ cdef inline void add_tile(
     for t in range(n_rows):
         for i in range(m):
             for j in range(n):
-                sums[i][j] += a.rows[t * a.n_columns + i] * b.rows[t * b.n_columns + j]
+                sums[i][j] += a.rows[t * a.stride + i] * b.rows[t * b.stride + j]
     for i in range(m):
         for j in range(n):
-            out[i * b.n_columns + j] += total(sums[i][j])
+            out[i * out_stride + j] += total(sums[i][j])
 
 
 cdef inline Py_ssize_t tile_side() noexcept nogil:
@@ -38,41 +44,65 @@ cdef inline Py_ssize_t tile_side() noexcept nogil:
     return 4 if LANES == 8 else 3
 
 
-cdef inline void add_strip(
-    Height* height, Factor a, Factor b, Py_ssize_t n_rows, double* out
+cdef inline Strip gathered(
+    Factor factor, Py_ssize_t first, Py_ssize_t n_rows, vec* out
 ) noexcept nogil:
-    cdef Py_ssize_t left = b.n_columns, side
-    while left > 0:
-        side = min(left, tile_side())
-        if side == 4:
-            add_tile(height, <Four*>NULL, a, b, n_rows, out)
-        elif side == 3:
-            add_tile(height, <Three*>NULL, a, b, n_rows, out)
-        elif side == 2:
-            add_tile(height, <Two*>NULL, a, b, n_rows, out)
-        else:
-            add_tile(height, <One*>NULL, a, b, n_rows, out)
-        b.rows += side
-        out += side
-        left -= side
+    cdef Py_ssize_t side = min(factor.n_columns - first, tile_side()), t, i
+    for t in range(n_rows):
+        for i in range(tile_side()):
+            if i < side:
+                out[t * side + i] = factor.rows[t * factor.n_columns + first + i]
+    return Strip(out, side)
 
 
-cdef inline void add_products(Factor a, Factor b, Py_ssize_t n_rows, double* out) noexcept nogil:
-    """out[i, j] += sum over rows and lanes of a[row, i] * b[row, j]."""
-    cdef Py_ssize_t left = a.n_columns, side
-    while left > 0:
-        side = min(left, tile_side())
+cdef inline void_apart add_strip(
+    Height* height, Strip a, Factor b, const vec* strips, Py_ssize_t n_rows, double* out
+) noexcept nogil:
+    cdef Py_ssize_t n = b.n_columns, j = 0, side
+    cdef Strip strip
+    while j < n:
+        side = min(n - j, tile_side())
+        strip = Strip(strips + j * n_rows, side) if strips != NULL else Strip(b.rows + j, n)
         if side == 4:
-            add_strip(<Four*>NULL, a, b, n_rows, out)
+            add_tile(height, <Four*>NULL, a, strip, n_rows, out + j, n)
         elif side == 3:
-            add_strip(<Three*>NULL, a, b, n_rows, out)
+            add_tile(height, <Three*>NULL, a, strip, n_rows, out + j, n)
         elif side == 2:
-            add_strip(<Two*>NULL, a, b, n_rows, out)
+            add_tile(height, <Two*>NULL, a, strip, n_rows, out + j, n)
         else:
-            add_strip(<One*>NULL, a, b, n_rows, out)
-        a.rows += side
+            add_tile(height, <One*>NULL, a, strip, n_rows, out + j, n)
+        j += side
+
+
+cdef inline void add_products(
+    Factor a, Factor b, Py_ssize_t n_rows, vec* scratch, double* out
+) noexcept nogil:
+    """out[i, j] += sum over rows and lanes of a[row, i] * b[row, j].
+
+    The columns of long rows collide in the cache. Given scratch for 4 more columns than b has,
+    they are gathered into strips first.
+    """
+    cdef Py_ssize_t i = 0, side
+    cdef Strip strip
+    if b.n_columns < 24:
+        scratch = NULL
+    while scratch != NULL and i < b.n_columns:
+        i += gathered(b, i, n_rows, scratch + i * n_rows).stride
+    i = 0
+    while i < a.n_columns:
+        side, strip = min(a.n_columns - i, tile_side()), Strip(a.rows + i, a.n_columns)
+        if scratch != NULL:
+            strip = gathered(a, i, n_rows, scratch + b.n_columns * n_rows)
+        if side == 4:
+            add_strip(<Four*>NULL, strip, b, scratch, n_rows, out)
+        elif side == 3:
+            add_strip(<Three*>NULL, strip, b, scratch, n_rows, out)
+        elif side == 2:
+            add_strip(<Two*>NULL, strip, b, scratch, n_rows, out)
+        else:
+            add_strip(<One*>NULL, strip, b, scratch, n_rows, out)
         out += side * b.n_columns
-        left -= side
+        i += side
 
 
 cdef inline void add_sums(Factor a, Py_ssize_t n_rows, double* out) noexcept nogil:

@@ -5,7 +5,9 @@ from libc.math cimport INFINITY
 from hmmfast._kernels.job cimport Job, Workspace
 from hmmfast._kernels.packs cimport Pack, Run
 from hmmfast._kernels.semiring cimport Number, Ring, Wide, load, nats, planes, to_log
-from hmmfast._kernels.vec cimport LANES, in_lane, less, max_across, splat, vec, vmax, where
+from hmmfast._kernels.vec cimport (
+    LANES, in_lane, less, max_across, splat, vec, vmax, void_apart, where,
+)
 
 
 cdef inline Py_ssize_t seam_within(
@@ -38,7 +40,7 @@ cdef inline void copy_states(
         out[k] = (<const double*>row)[k if pack.solo else k * LANES + lane]
 
 
-cdef inline void report_predictions(
+cdef inline void_apart report_predictions(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps
 ) noexcept nogil:

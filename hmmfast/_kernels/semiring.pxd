@@ -15,7 +15,8 @@ from hmmfast._kernels.elementary cimport (
     FLUSH, LN2, exp_split, exponent_of, mantissa_of, power_of_two, vexp, vlog,
 )
 from hmmfast._kernels.vec cimport (
-    less, mask, max_across, no_lanes, splat, sum_across, vec, vmax, vmin, where,
+    Count, fill, less, mask, max_across, no_lanes, size_of, splat, sum_across, vec, vmax, vmin,
+    where,
 )
 
 
@@ -184,45 +185,69 @@ cdef inline Number from_probability(Ring* ring, vec p) noexcept nogil:
 
 
 cdef inline mask encode(
-    Ring* ring, const vec* plain, bint is_log, vec shift, Py_ssize_t n, vec* out, Py_ssize_t plane
+    Ring* ring, const vec* plain, bint is_log, Py_ssize_t n, vec* out, Py_ssize_t plane
 ) noexcept nogil:
-    """Write a row of n probabilities, or of logs less `shift`, in the ring's form, maybe in place.
+    """Write n probabilities or logs in the ring's form, maybe in place.
 
     Returns the lanes that hold a faint number: one that is not zero, but that Scaled arithmetic
     may turn into zero.
     """
-    cdef vec x, least = splat(0 if is_log else 1)
-    cdef Py_ssize_t i
-    if is_log:
-        for i in range(n):
-            x = plain[i] - shift
-            # The product is NaN for -inf, and vmin passes over that.
-            least = vmin(plain[i] * 0.0 + x, least)
-            store(ring, out + i, plane, from_log(ring, x))
-    else:
-        for i in range(n):
-            least = vmin(where(less(splat(0), plain[i]), plain[i], least), least)
-            store(ring, out + i, plane, from_probability(ring, plain[i]))
+    cdef vec least = splat(0 if is_log else 1)
+    cdef Number four[4]
+    cdef Py_ssize_t i = 0, u
+    while is_log and i + 4 <= n:  # exp is a long chain, so several run side by side
+        for u in range(4):
+            four[u] = from_log(ring, plain[i + u])
+            least = lower_unless_infinite(least, plain[i + u])
+        for u in range(4):
+            store(ring, out + i + u, plane, four[u])
+        i += 4
+    for u in range(i, n):
+        if is_log:
+            least = lower_unless_infinite(least, plain[u])
+            store(ring, out + u, plane, from_log(ring, plain[u]))
+        else:
+            least = vmin(where(less(splat(0), plain[u]), plain[u], least), least)
+            store(ring, out + u, plane, from_probability(ring, plain[u]))
     if Ring is Scaled:
         return less(least, splat(LOG_FAINT if is_log else FAINT))
     else:
         return no_lanes()
 
 
+cdef inline vec lower_unless_infinite(vec least, vec x) noexcept nogil:
+    return vmin(x * 0.0 + x, least)  # NaN for an infinite x, and vmin passes over that
+
+
+cdef inline void take_out_largest(
+    Count* count, const vec* logs, Py_ssize_t n_rows, Py_ssize_t n_columns, vec* out, vec* shifts
+) noexcept nogil:
+    cdef Py_ssize_t n = size_of(count, n_columns), t, i
+    cdef vec shift
+    for t in range(n_rows):
+        shift = logs[t * n]
+        for i in range(1, n):
+            shift = vmax(logs[t * n + i], shift)
+        shift = where(less(splat(-INFINITY), shift), shift, splat(0))
+        shifts[t] = shift
+        for i in range(n):
+            out[t * n + i] = logs[t * n + i] - shift
+
+
 cdef inline mask encode_rows(
-    Ring* ring, const vec* plain, bint is_log, Py_ssize_t n_rows, Py_ssize_t n, vec* out,
-    vec* shifts
+    Ring* ring, Count* count, const vec* plain, bint is_log, Py_ssize_t n_rows, Py_ssize_t n,
+    vec* out, vec* shifts
 ) noexcept nogil:
     """Encode rows of n. Logs that become Scaled lose each row's largest, which goes to `shifts`."""
-    cdef mask faint = no_lanes()
-    cdef vec shift = splat(0)
-    cdef Py_ssize_t t, i
-    for t in range(n_rows):
-        if Ring is Scaled and is_log:
-            shift = plain[t * n]
-            for i in range(1, n):
-                shift = vmax(plain[t * n + i], shift)
-            shift = where(less(splat(-INFINITY), shift), shift, splat(0))
-        shifts[t] = shift
-        faint |= encode(ring, plain + t * n, is_log, shift, n, out + t * n * planes(ring), n)
-    return faint
+    cdef Py_ssize_t t
+    if Ring is Scaled and is_log:
+        take_out_largest(count, plain, n_rows, n, out, shifts)
+        plain = out
+    else:
+        fill(shifts, n_rows, 0)
+    if Ring is Wide:
+        for t in range(n_rows):
+            encode(ring, plain + t * n, is_log, n, out + 2 * t * n, n)
+        return no_lanes()
+    else:
+        return encode(ring, plain, is_log, n_rows * n, out, 0)

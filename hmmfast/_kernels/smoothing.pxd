@@ -12,6 +12,7 @@ from hmmfast._kernels.counting cimport add_counts
 from hmmfast._kernels.elementary cimport FLUSH
 from hmmfast._kernels.forward cimport row_sum
 from hmmfast._kernels.job cimport Job, Workspace
+from hmmfast._kernels.lookahead cimport aim, fetch_some
 from hmmfast._kernels.packs cimport Pack
 from hmmfast._kernels.seams cimport report_posteriors
 from hmmfast._kernels.semiring cimport (
@@ -19,11 +20,11 @@ from hmmfast._kernels.semiring cimport (
 )
 from hmmfast._kernels.transitions cimport STEPWISE, Matrix, propagate
 from hmmfast._kernels.vec cimport (
-    Count, Many, copy, equal, less, mask, size_of, splat, vec, vmin, where,
+    Count, Many, copy, equal, less, mask, size_of, splat, vec, vmin, void_apart, where,
 )
 
 
-cdef inline void sweep_back(
+cdef inline void_apart sweep_back(
     Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, const vec* filtered, vec* emissions, Number closing
 ) noexcept nogil:
@@ -43,6 +44,7 @@ cdef inline void sweep_back(
         copy(w, emissions + n_steps * row, row)
 
     for t in range(n_steps - 1, -1, -1):
+        fetch_some(&work.ahead)
         if Count is Many and matrix.structure == STEPWISE:
             select_move(ring, work, pack, first + t, &matrix)
         propagate(ring, count, &matrix, solo, w, beta)
@@ -80,6 +82,7 @@ cdef inline bint smooth_block(
 ) noexcept nogil:
     if job.forward.structure == STEPWISE and not load_moves(ring, job, work, pack, first, n_steps):
         return False
+    aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
     sweep_back(
         ring, count, job, work, pack, first, n_steps, work.filtered + kept, work.emissions + kept,
         closing,

@@ -6,23 +6,23 @@
 # Ties go to the lowest state at the last step, and to the highest before it.
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint64_t
 
 from hmmfast._kernels.blocks cimport load_moves, select_move, write_output
 from hmmfast._kernels.job cimport Job, Workspace
+from hmmfast._kernels.lookahead cimport aim, fetch_some
 from hmmfast._kernels.packs cimport Pack, solo_step
 from hmmfast._kernels.seams cimport seam_record, seam_within
 from hmmfast._kernels.semiring cimport MaxPlus
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
 from hmmfast._kernels.vec cimport (
     LANES, Count, Many, at_most, equal, from_bits, in_lane, less, look_up, mask, pick, size_of,
-    splat, to_bits, vec, vecs_for, vmax, where,
+    splat, to_bits, vec, vmax, void_apart, where, word,
 )
 
 
 cdef inline vec state_number(Py_ssize_t k) noexcept nogil:
     """States are 64-bit integers in the bits of a vec."""
-    return from_bits(to_bits(splat(0)) + <uint64_t>k)
+    return from_bits(to_bits(splat(0)) + <word>k)
 
 
 cdef inline vec best_last_state(const vec* delta, Py_ssize_t n) noexcept nogil:
@@ -34,34 +34,63 @@ cdef inline vec best_last_state(const vec* delta, Py_ssize_t n) noexcept nogil:
     return state
 
 
-cdef inline void trace_lanes(
+cdef struct Candidate:
+    vec score
+    vec state
+
+
+cdef inline Candidate better(Candidate low, Candidate high) noexcept nogil:
+    return Candidate(
+        vmax(high.score, low.score), where(at_most(low.score, high.score), high.state, low.state)
+    )
+
+
+cdef inline Candidate best_of_slice(
+    const vec* delta, const vec* weights, Py_ssize_t first, Py_ssize_t n
+) noexcept nogil:
+    """A knock-out among n <= LANES sources, whose chain is shorter than a scan's."""
+    cdef Candidate field[LANES]
+    cdef Py_ssize_t u
+    for u in range(LANES):
+        field[u] = Candidate(delta[first + min(u, n - 1)] + weights[u], state_number(first + u))
+    for u in range(0, LANES, 2):
+        if u + 1 < n:
+            field[u] = better(field[u], field[u + 1])
+    for u in range(0, LANES - 2, 4):
+        if u + 2 < n:
+            field[u] = better(field[u], field[u + 2])
+    return better(field[0], field[LANES // 2]) if LANES > 4 and n > 4 else field[0]
+
+
+cdef inline void_apart trace_lanes(
     Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, const vec* deltas, mask possible
 ) noexcept nogil:
     """All lanes at once, for a dense matrix."""
-    cdef Py_ssize_t n = size_of(count, job.n_states), shortest = pack.shortest, t, i
-    cdef bint one_vec = n <= LANES
+    cdef Py_ssize_t n = size_of(count, job.n_states), shortest = pack.shortest, t, i, s
     cdef const vec* rows = job.forward.weights
     cdef const vec* columns = job.backward.weights
-    cdef vec* column = work.prior
+    cdef const word* states = <const word*>work.carry
     cdef vec* path = work.results
-    cdef vec state = work.carry[0], before, best, candidate
+    cdef vec state = work.carry[0]
+    cdef vec weights[LANES]
+    cdef Candidate best
     for t in range(n_steps - 1, -1, -1):
-        if not one_vec:
+        fetch_some(&work.ahead)
+        if n <= LANES:
+            for i in range(LANES):
+                weights[i] = pick(rows[min(i, n - 1)], to_bits(state))
+            best = best_of_slice(deltas + t * n, weights, 0, n)
+        else:
             work.carry[0] = state
-            for i in range(vecs_for(n)):
-                look_up(
-                    <Many*>NULL, columns + i * n, <const uint64_t*>work.carry, n - i * LANES,
-                    column + i * LANES,
-                )
-        before, best = state_number(0), splat(-INFINITY)
-        for i in range(n):
-            candidate = pick(rows[i], to_bits(state)) if one_vec else column[i]
-            candidate += deltas[t * n + i]
-            if i:
-                before = where(at_most(best, candidate), state_number(i), before)
-            best = vmax(candidate, best) if i else candidate
-        state = before
+            best = Candidate(splat(-INFINITY), state_number(0))
+            for s in range(n // LANES):
+                look_up(<Many*>NULL, columns + s * n, states, LANES, weights)
+                best = better(best, best_of_slice(deltas + t * n, weights, s * LANES, LANES))
+            if n % LANES:
+                look_up(<Many*>NULL, columns + n // LANES * n, states, LANES, weights)
+                best = better(best, best_of_slice(deltas + t * n, weights, n & -LANES, n % LANES))
+        state = best.state
         if first + t + 1 >= shortest:
             state = where(
                 equal(pack.last_step, splat(first + t)), best_last_state(deltas + t * n, n), state
@@ -70,7 +99,7 @@ cdef inline void trace_lanes(
     work.carry[0] = state
 
 
-cdef inline int64_t best_source(
+cdef inline word best_source(
     Column column, const double* delta, Py_ssize_t stride
 ) noexcept nogil:
     cdef double best = -INFINITY, candidate
@@ -83,25 +112,26 @@ cdef inline int64_t best_source(
     return state
 
 
-cdef inline int64_t* path_entry(
+cdef inline word* path_entry(
     const Workspace* work, const Pack* pack, Py_ssize_t n_steps, Py_ssize_t t, Py_ssize_t lane
 ) noexcept nogil:
     if pack.solo:
-        return <int64_t*>solo_step(work.results, 1, n_steps, t)
-    return <int64_t*>(work.results + t) + lane
+        return <word*>solo_step(work.results, 1, n_steps, t)
+    return <word*>(work.results + t) + lane
 
 
-cdef inline void trace_singly(
+cdef inline void_apart trace_singly(
     const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps,
     const vec* deltas, mask possible
 ) noexcept nogil:
     """One run at a time, for any matrix and layout."""
     cdef Py_ssize_t stride = 1 if pack.solo else LANES, t, lane, i
-    cdef int64_t* states = <int64_t*>work.carry
+    cdef word* states = <word*>work.carry
     cdef vec alive = where(possible, splat(1), splat(0))
     cdef Matrix matrix = job.forward
     cdef const double* delta
     for t in range(n_steps - 1, -1, -1):
+        fetch_some(&work.ahead)
         if matrix.structure == STEPWISE:
             select_move(<MaxPlus*>NULL, work, pack, first + t, &matrix)
         for lane in range(pack.n_runs):
@@ -114,7 +144,7 @@ cdef inline void trace_singly(
             elif first + t + 1 < pack.runs[lane].length:
                 states[lane] = best_source(column_of(&matrix, states[lane], lane), delta, stride)
             path_entry(work, pack, n_steps, t, lane)[0] = (
-                states[lane] if in_lane(alive, lane) else -1
+                states[lane] if in_lane(alive, lane) else <word>-1
             )
 
 
@@ -127,6 +157,7 @@ cdef inline bint trace_block(
         <MaxPlus*>NULL, job, work, pack, first, n_steps
     ):
         return False
+    aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
     if job.forward.structure == DENSE and not pack.solo:
         trace_lanes(count, job, work, pack, first, n_steps, work.filtered + kept, possible)
     else:

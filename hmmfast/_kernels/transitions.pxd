@@ -6,11 +6,11 @@
 from libc.stdint cimport int32_t
 
 from hmmfast._kernels.semiring cimport (
-    Number, Ring, Wide, broadcast, load, plus, store, times,
+    MaxPlus, Number, Ring, Scaled, Wide, broadcast, load, plus, store, times,
 )
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather, load_strided,
-    size_of, vec, vecs_for,
+    LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather,
+    load_strided, size_of, vec, vecs_for, void_apart, void_inlined,
 )
 
 
@@ -24,6 +24,7 @@ cdef struct Matrix:
     Py_ssize_t n_states
     const vec* weights
     Py_ssize_t plane
+    double unit                 # 1 if max-plus is to add as x * 1 + weight, and otherwise 0
     # SPARSE
     const Py_ssize_t* slices    # the first term of each slice, and the end of the last
     const int32_t* sources      # LANES a term
@@ -34,6 +35,8 @@ cdef struct Matrix:
     Py_ssize_t output_stride
 
 cdef struct DenseLanes:
+    char tag
+cdef struct DenseLanesByUnit:
     char tag
 cdef struct DenseSolo:
     char tag
@@ -48,11 +51,29 @@ cdef struct StepwiseSolo:
 
 ctypedef fused Form:
     DenseLanes
+    DenseLanesByUnit
     DenseSolo
     SparseLanes
     SparseSolo
     StepwiseLanes
     StepwiseSolo
+
+cdef struct Slice:
+    char n[LANES]
+cdef struct Most:
+    char n[MOST_SUMS]
+
+ctypedef fused Group:
+    One
+    Two
+    Three
+    Four
+    Five
+    Six
+    Seven
+    Eight
+    Slice
+    Most
 
 cdef struct Column:
     # The sources of one output, for code that goes through them one by one.
@@ -85,7 +106,7 @@ cdef inline Number term(
     cdef const double* flat = <const double*>source
     cdef Py_ssize_t plane = matrix.plane, stride
     cdef Number x, weight
-    if Form is DenseLanes or Form is StepwiseLanes:
+    if Form is DenseLanes or Form is DenseLanesByUnit or Form is StepwiseLanes:
         x = load(ring, source + k, width)
     elif Form is DenseSolo or Form is StepwiseSolo:
         x = broadcast(ring, flat + k, width)
@@ -98,7 +119,7 @@ cdef inline Number term(
         if Ring is Wide:
             x.exponent = gather(flat + width * LANES, matrix.sources + k * LANES)
 
-    if Form is DenseLanes:
+    if Form is DenseLanes or Form is DenseLanesByUnit:
         weights += (<size_t>first // LANES + u // LANES) * n_states + k
         weight = broadcast(ring, <const double*>weights + u % LANES, plane)
     elif Form is DenseSolo:
@@ -116,16 +137,18 @@ cdef inline Number term(
         weight.value = weight.exponent = load_strided(<const double*>weights, stride)
         if Ring is Wide:
             weight.exponent = load_strided(<const double*>(weights + plane), stride)
+    if Form is DenseLanesByUnit:
+        x.value *= matrix.unit
     return times(ring, x, weight)
 
 
-cdef inline void accumulate(
-    Ring* ring, Form* form, Count* count, const Matrix* matrix, Py_ssize_t n_states,
+cdef inline void_inlined accumulate(
+    Ring* ring, Form* form, Group* group, const Matrix* matrix, Py_ssize_t n_states,
     const vec* source, vec* out, Py_ssize_t width, Py_ssize_t first
 ) noexcept nogil:
-    """Compute `count` outputs from out[first] on, their sums side by side in registers."""
-    cdef Py_ssize_t start = 0, stop = n_states, n = size_of(count, LANES), k, u
-    cdef Number sums[8]
+    """Compute a group of outputs from out[first] on, their sums side by side in registers."""
+    cdef Py_ssize_t start = 0, stop = n_states, n = sizeof(Group), k, u
+    cdef Number sums[MOST_SUMS]
     if Form is SparseLanes or Form is SparseSolo:
         k = first if Form is SparseSolo else first // LANES
         start, stop = matrix.slices[k], matrix.slices[k + 1]
@@ -141,10 +164,14 @@ cdef inline void accumulate(
             store(ring, out + first + u, width, sums[u])
 
 
-cdef inline void propagate_in_eights(
+cdef inline void_apart propagate_in_groups(
     Ring* ring, Form* form, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t width
 ) noexcept nogil:
     cdef Py_ssize_t n = matrix.n_states, first = 0
+    if Ring is Scaled and Form is DenseLanes:
+        while width - first >= MOST_SUMS + 4 or width - first == MOST_SUMS:
+            accumulate(ring, form, <Most*>NULL, matrix, n, source, out, width, first)
+            first += MOST_SUMS
     while width - first >= 8:
         accumulate(ring, form, <Eight*>NULL, matrix, n, source, out, width, first)
         first += 8
@@ -177,26 +204,30 @@ cdef inline void propagate_any(
 ) noexcept nogil:
     cdef Py_ssize_t n = matrix.n_states, first
     if solo and matrix.structure == DENSE:
-        propagate_in_eights(ring, <DenseSolo*>NULL, matrix, source, out, vecs_for(n))
+        propagate_in_groups(ring, <DenseSolo*>NULL, matrix, source, out, vecs_for(n))
     elif solo and matrix.structure == SPARSE:
         propagate_singly(ring, <SparseSolo*>NULL, matrix, source, out, vecs_for(n))
     elif solo:
         propagate_singly(ring, <StepwiseSolo*>NULL, matrix, source, out, vecs_for(n))
+    elif matrix.structure == DENSE and Ring is MaxPlus and matrix.unit:
+        propagate_in_groups(ring, <DenseLanesByUnit*>NULL, matrix, source, out, n)
     elif matrix.structure == DENSE:
-        propagate_in_eights(ring, <DenseLanes*>NULL, matrix, source, out, n)
+        propagate_in_groups(ring, <DenseLanes*>NULL, matrix, source, out, n)
     elif matrix.structure == SPARSE:
         for first from 0 <= first < n by LANES:
-            accumulate(ring, <SparseLanes*>NULL, <Many*>NULL, matrix, n, source, out, n, first)
+            accumulate(ring, <SparseLanes*>NULL, <Slice*>NULL, matrix, n, source, out, n, first)
     else:
         propagate_singly(ring, <StepwiseLanes*>NULL, matrix, source, out, n)
 
 
-cdef inline void propagate(
+cdef inline void_inlined propagate(
     Ring* ring, Count* count, const Matrix* matrix, bint solo, const vec* source, vec* out
 ) noexcept nogil:
     """One step. A count other than Many is the number of states of a dense matrix, by lanes."""
     cdef Py_ssize_t n = size_of(count, 0)
     if Count is Many:
         propagate_any(ring, matrix, solo, source, out)
+    elif Ring is MaxPlus and sizeof(Count) > 4 and matrix.unit:
+        accumulate(ring, <DenseLanesByUnit*>NULL, count, matrix, n, source, out, n, 0)
     else:
         accumulate(ring, <DenseLanes*>NULL, count, matrix, n, source, out, n, 0)

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #if defined(__SSE2__)
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -25,9 +26,18 @@
 #endif
 #endif
 
+/* How many sums a loop can keep in registers. */
+#define MOST_SUMS (LANES == 8 ? 16 : 12)
+
 /* Aligned like a double, so that a vec can be read from anywhere in an array. */
 typedef double vec __attribute__((vector_size(8 * LANES), aligned(8)));
 typedef uint64_t ivec __attribute__((vector_size(8 * LANES), aligned(8)));
+/* The bits of one lane, read from a vec in memory. */
+typedef uint64_t word __attribute__((may_alias));
+
+/* Return types that settle inlining: a hot loop kept apart has the registers to itself. */
+#define void_apart __attribute__((noinline)) void
+#define void_inlined __attribute__((always_inline)) void
 
 #define PRIMITIVE static inline __attribute__((always_inline))
 
@@ -164,6 +174,17 @@ static inline int cpu_level(void) {
             && HAS("avx512vl") ? 4 : 3;
 #endif
     return 1;
+}
+
+/* From Zen 5 on, AMD runs max on the adders, and leaves the multipliers idle in max-plus. */
+static inline int cpu_maxes_on_adders(void) {
+#if defined(__x86_64__) && defined(__FMA__)
+    unsigned signature, unused;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &signature, &unused, &unused, &unused)
+        && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) >= 0x1a;
+#else
+    return 0;
+#endif
 }
 
 #endif

@@ -1,13 +1,18 @@
 # The primitives of vec.h. Cython takes a vec for a double, so + and * on it become SIMD.
 
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t
 
 
 cdef extern from "vec.h" nogil:
-    enum: LANES
+    enum:
+        LANES
+        MOST_SUMS
+    ctypedef void void_apart
+    ctypedef void void_inlined
     ctypedef double vec
     ctypedef unsigned long long ivec
     ctypedef unsigned long long mask
+    ctypedef unsigned long long word
 
     vec splat(double x)
     double in_lane(vec v, Py_ssize_t lane)
@@ -31,6 +36,7 @@ cdef extern from "vec.h" nogil:
     vec sum_across(vec v)
     vec max_across(vec v)
     int cpu_level()
+    bint cpu_maxes_on_adders()
 
 
 # Sizes known at compile time: a function that takes a `Count*` is compiled once for each, with
@@ -105,8 +111,8 @@ cdef inline mask no_lanes() noexcept nogil:
     return less(splat(0), splat(0))
 
 
-cdef inline void look_up(
-    Count* count, const vec* table, const uint64_t* rows, Py_ssize_t n, vec* out
+cdef inline void_inlined look_up(
+    Count* count, const vec* table, const word* rows, Py_ssize_t n, vec* out
 ) noexcept nogil:
     """out[k] = table[rows[lane]][k] in each lane, for k < n <= count."""
     cdef vec square[LANES]

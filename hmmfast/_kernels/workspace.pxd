@@ -13,7 +13,7 @@ from hmmfast._kernels.workers cimport checkpoint_size
 
 cdef enum:
     BLOCK_BYTES = 16 << 10      # a few blocks share the first-level cache
-    MAX_BLOCK_BYTES = 1 << 20
+    MAX_BLOCK_BYTES = 512 << 10
     MAX_BLOCK_CYCLES = 20_000_000  # Ctrl-C is looked for between blocks
     MAX_LATTICE_BYTES = 16 << 20
     CHUNK_BYTES = 512 << 10     # of a lattice that is past that limit
@@ -47,7 +47,8 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
     cdef Py_ssize_t widest = sizeof(vec) * max(
         n * n if job.forward.structure == STEPWISE else n, job.family.data.n_columns
     )
-    cdef Py_ssize_t rows = clamp(BLOCK_BYTES // widest, 32 if job.wants_counts else 8, 128)
+    # Counts are summed across the lanes once a block, so they want longer blocks.
+    cdef Py_ssize_t rows = clamp(BLOCK_BYTES // widest, 64 if job.wants_counts else 4, 128)
     cdef Layout* layout
     rows = clamp(MAX_BLOCK_BYTES // widest, 1, rows & -ROW_TILE)
     for solo in range(2):
@@ -102,7 +103,7 @@ cdef inline int allocate_workspace(
     work.spare[0] = <vec*>allocate(arena, by_lanes if longest[1] else 0, sizeof(vec))
     work.spare[1] = <vec*>allocate(arena, by_lanes if longest[1] else 0, sizeof(vec))
     work.scratch = <vec*>allocate(
-        arena, (rows + ROW_TILE) * max(job.family.scratch_per_row, n, 2), sizeof(vec)
+        arena, (rows + ROW_TILE) * max(job.family.scratch_per_row, n + 4), sizeof(vec)
     )
     work.plain_moves = <vec*>allocate(arena, moves, sizeof(vec))
     work.moves = <vec*>allocate(arena, moves * planes(ring), sizeof(vec))

@@ -3,15 +3,13 @@
 # The table has a row for each symbol, padded to whole vecs, and then a row of ones for a missing
 # symbol. The statistics, the expected count of each symbol in each state, have the same layout.
 
-from libc.stdint cimport uint64_t
-
 from hmmfast._kernels.arrays cimport FLOAT64, INT64, Array, read_lanes
 from hmmfast._kernels.elementary cimport ROUNDER, from_integer, to_integer
 from hmmfast._kernels.family cimport Family, take_parameters
 from hmmfast._kernels.packs cimport Window
 from hmmfast._kernels.vec cimport (
     LANES, Count, Four, Many, Two, any_lane, equal, from_bits, look_up, mask, no_lanes, size_of,
-    splat, to_bits, transpose, vec, vecs_for, vmax, vmin, where,
+    splat, to_bits, transpose, vec, vecs_for, vmax, vmin, where, word,
 )
 
 
@@ -51,7 +49,7 @@ cdef inline void look_up_block(
         for t in range(n_rows):
             for j in range(width):
                 look_up(
-                    count, table + plane * width + j, <const uint64_t*>(symbols + t),
+                    count, table + plane * width + j, <const word*>(symbols + t),
                     n - j * LANES, out + (t * n_planes + plane) * n + j * LANES,
                 )
 
@@ -85,7 +83,7 @@ cdef inline void count_symbols(
                 square[lane] = posteriors[t * n + min(j * LANES + lane, n - 1)]
             transpose(square)
             for lane in range(LANES):
-                counts[(<const uint64_t*>(scratch + t))[lane] + j] += square[lane]
+                counts[(<const word*>(scratch + t))[lane] + j] += square[lane]
 
 
 cdef inline tuple set_up_categorical(Family* family, tuple parameters):

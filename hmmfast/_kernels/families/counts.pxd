@@ -106,7 +106,7 @@ cdef inline void collect_counts(
     cdef Factor weights = Factor(posteriors, family.n_states)
     read_lanes(&family.data, window, x + window.n_rows * n, x)
     add_sums(weights, window.n_rows, statistics)
-    add_products(weights, Factor(x, n), window.n_rows, statistics + family.n_states)
+    add_products(weights, Factor(x, n), window.n_rows, NULL, statistics + family.n_states)
 
 
 cdef inline tuple set_up_counts(Family* family, tuple parameters, bint multinomial):

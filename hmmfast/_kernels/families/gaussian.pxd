@@ -11,7 +11,7 @@ from hmmfast._kernels.elementary cimport vexp, vlog
 from hmmfast._kernels.family cimport ROW_TILE, Family, take_parameters
 from hmmfast._kernels.packs cimport Window
 from hmmfast._kernels.products cimport Factor, add_products, add_sums
-from hmmfast._kernels.vec cimport any_lane, equal, fill, splat, total, vec, vmax
+from hmmfast._kernels.vec cimport any_lane, equal, fill, splat, total, vec, vmax, void_apart
 
 
 cdef enum:
@@ -55,7 +55,7 @@ cdef inline bint all_finite(const vec* block, Py_ssize_t n) noexcept nogil:
     return not any_lane(~equal(zeros[0] + zeros[1] + zeros[2] + zeros[3], splat(0)))
 
 
-cdef inline void component_densities(
+cdef inline void_apart component_densities(
     Covariance* covariance, const Family* family, Scratch scratch, Py_ssize_t n_rows, vec* out
 ) noexcept nogil:
     cdef Py_ssize_t n = family.data.n_columns, n_components = family.n_states * family.n_components
@@ -190,7 +190,8 @@ cdef inline void add_full_moments(
                 scratch.weighted[t * n + d] = centred * weight
         add_sums(Factor(scratch.weighted, n), n_rows, first + c * n)
         add_products(
-            Factor(scratch.weighted, n), Factor(scratch.centred, n), n_rows, second + c * n * n
+            Factor(scratch.weighted, n), Factor(scratch.centred, n), n_rows, NULL,
+            second + c * n * n,
         )
 
 

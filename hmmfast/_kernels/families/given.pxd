@@ -9,11 +9,11 @@ from hmmfast._kernels.vec cimport any_lane, less, mask, no_lanes, splat, vec
 
 
 cdef inline bint all_below_infinity(const vec* block, Py_ssize_t n) noexcept nogil:
-    cdef mask fine = ~no_lanes()
+    cdef mask bad = no_lanes()
     cdef Py_ssize_t i
     for i in range(n):
-        fine &= less(block[i], splat(INFINITY))
-    return not any_lane(~fine)
+        bad |= ~less(block[i], splat(INFINITY))
+    return not any_lane(bad)
 
 
 cdef inline bint read_given(
