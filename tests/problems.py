@@ -131,6 +131,19 @@ def with_outlier(problem, sequence, step):
     return problem
 
 
+def silent_stretch():
+    """Evidence everywhere but in the middle, so that only some pieces forget their start."""
+    problem = random_problem(2, (2 * LONG,), trans=sticky(2, 1e-5), spread=3.0)
+    problem.sequences[0][15_000:27_000] = -1.0
+    return problem
+
+
+def fifty_deviations():
+    """Unit Gaussians at 0 and 1, and one observation at 50."""
+    log_emit = -0.5 * ((50.0 - np.array([[0.0, 1.0]])) ** 2 + np.log(2 * np.pi))
+    return Problem(np.full(2, 0.5), np.full((2, 2), 0.5), [log_emit])
+
+
 def as_sparse(problem):
     problem.trans = sparse.csr_array(problem.trans)
     return problem
@@ -207,6 +220,7 @@ BUILDERS |= {
     "impossible-some": lambda: with_dead_step(random_problem(3, RAGGED), (0, 0), (3, 70), (8, -1)),
     "impossible-one": lambda: with_dead_step(random_problem(9, (50,)), (0, 20)),
     "impossible-by-structure": lambda: with_holes(left_to_right(4, RAGGED), 0.1),
+    "fifty-deviations": fifty_deviations,
     "late-evidence": partial(late_evidence, 400, 1000),
     "late-evidence-batch": lambda: repeated(late_evidence(400, 1000), 11),
     "noticed-band-batch": partial(random_problem, 70, SHORT, allowed=band(70, 2, 3)),
@@ -219,6 +233,7 @@ BUILDERS |= {
         random_problem, 2, (2 * LONG,), trans=sticky(2, 4e-4), spread=0.1
     ),
     "long-barely-forgets": partial(random_problem, 2, (LONG,), trans=sticky(2, 1e-9), spread=0.01),
+    "long-silent-stretch": silent_stretch,
     "long-identity": partial(sinking, 2, (LONG,), 0.5),
     "long-cycle": partial(random_problem, 3, (LONG,), trans=CYCLE, spread=0.01),
     "long-two-classes": partial(random_problem, 4, (LONG,), allowed=TWO_CLASSES, spread=0.02),
@@ -233,16 +248,6 @@ BUILDERS |= {
     "long-per-step": partial(per_step, 2, (LONG,)),
     "long-weights": partial(log_weights, 3, (LONG,), 2.0, 50.0),
 }
-
-
-def silent_stretch():
-    """Evidence everywhere but in the middle, so that only some pieces forget their start."""
-    problem = random_problem(2, (2 * LONG,), trans=sticky(2, 1e-5), spread=3.0)
-    problem.sequences[0][15_000:27_000] = -1.0
-    return problem
-
-
-BUILDERS["long-silent-stretch"] = silent_stretch
 
 
 @cache

@@ -2,13 +2,13 @@
 
 import json
 
-import hmmfast
 import numpy as np
 import pytest
-from contract import assert_logs_close
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import log_of
 from problems import problem_named, stochastic
+
+import hmmfast
 
 
 def arguments(start, trans, emit, symbols):
@@ -85,9 +85,3 @@ def test_ice_cream(published):
 )
 def test_a_state_that_sank_below_the_smallest_double_comes_back(isa, name, log_prob, last_digit):
     assert_allclose(problem_named(name).run("score"), [log_prob], rtol=1e-10, atol=last_digit / 2)
-
-
-def test_an_observation_fifty_deviations_out(isa):
-    log_emit = -0.5 * ((50.0 - np.array([[0.0, 1.0]])) ** 2 + np.log(2 * np.pi))
-    log_prob = hmmfast.score([0.5, 0.5], np.full((2, 2), 0.5), log_emit)
-    assert_logs_close(log_prob, np.log(0.5) + np.logaddexp(*log_emit[0]))
