@@ -1,0 +1,84 @@
+"""Which libraries get the hard cases right. The cases and their answers are those of the tests."""
+
+import sys
+from pathlib import Path
+
+import adapters
+import numpy as np
+from cases import N_SYMBOLS, Workload, generate
+from measure import agree
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from problems import problem_named
+
+HARD_CASES = {
+    "late evidence, 1,401 steps": "late-evidence",
+    "late evidence, 60,001 steps": "long-late-evidence",
+    "an observation 50 deviations out": "fifty-deviations",
+    "the best state can't be reached": "unreachable-best-one",
+    "the identity": "long-identity",
+    "a pure cycle": "long-cycle",
+    "two closed classes": "long-two-classes",
+    "an observation that no state emits": "impossible-one",
+}
+
+
+def verdict(name: str, operation: str, work: Workload, expected: object) -> str | None:
+    """ "right", or what went wrong. With nothing `expected`, a ValueError is right."""
+    try:
+        job = adapters.load(name).prepare(operation, work)
+        if job is None:
+            return None
+        answer = np.asarray(job.answer(job.run()))
+    except Exception as error:  # a failure is a result here
+        refused = expected is None and isinstance(error, ValueError)
+        return "right" if refused else type(error).__name__
+    if np.isnan(answer).any():
+        return "NaN"
+    if expected is None:
+        return "accepted"
+    return "right" if agree(operation, work, answer, expected) else "wrong"
+
+
+def first_fault(name: str, work: Workload, answers: dict[str, object]) -> str:
+    verdicts = {op: verdict(name, op, work, expected) for op, expected in answers.items()}
+    faults = [f"{op}: {found}" for op, found in verdicts.items() if found not in (None, "right")]
+    return faults[0] if faults else "right" if any(verdicts.values()) else ""
+
+
+def cases() -> dict[str, tuple[Workload, dict[str, object]]]:
+    found = {}
+    for title, name in HARD_CASES.items():
+        problem = problem_named(name)
+        (truth,) = problem.truths
+        chain = {"startprob_": problem.start, "transmat_": problem.trans}
+        answers = {
+            "score": truth.log_prob,
+            "posteriors": truth.posteriors,
+            "viterbi": truth.best_path,
+        }
+        found[title] = Workload(chain, problem.log_emit, problem.lengths), answers
+
+    refusal: dict[str, object] = {"score": None, "viterbi": None}
+    work = generate("functions", 2, [10])
+    found["logs in place of probabilities"] = (
+        work.with_params(transmat_=np.log(work.trans)),
+        refusal,
+    )
+    work = generate("categorical", 2, [10])
+    work.X[3] = N_SYMBOLS
+    found["a symbol beyond the alphabet"] = work, refusal
+    return found
+
+
+def accuracy(names: list[str]) -> dict[str, dict[str, str]]:
+    # The Numba loop would read out of bounds on bad input, so it gets none.
+    return {
+        title: {
+            name: ""
+            if name == adapters.LOOP and answers["score"] is None
+            else first_fault(name, work, answers)
+            for name in names
+        }
+        for title, (work, answers) in cases().items()
+    }

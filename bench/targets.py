@@ -1,0 +1,209 @@
+"""The speed targets that lie outside the grid. Each is a function that yields its findings."""
+
+import importlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import adapters
+import numpy as np
+from adapters import DEFAULT, OURS, for_hmmfast
+from cases import N_SYMBOLS, OPERATIONS, SHAPES, Workload, generate, ragged, workload
+from measure import best_time, checked_job, ns_per_step
+from report import Finding
+
+import hmmfast
+
+Findings = Iterator[Finding]
+COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
+
+
+@dataclass
+class Session:
+    peers: list[str]
+    seconds: float
+    longest: int  # steps, for growth with length
+    cores: int
+    # By axis and then by name, nanoseconds a step: for the plots.
+    curves: dict[str, dict[str, dict[int, float]]] = field(
+        default_factory=partial(defaultdict, dict)
+    )
+
+    def speedup(
+        self, what: str, operation: str, work: Workload, target: float, peer: str = DEFAULT
+    ) -> Findings:
+        if peer in self.peers:
+            ours, theirs = (
+                ns_per_step(name, operation, work, self.seconds) for name in (OURS, peer)
+            )
+            yield Finding(f"{what}, {operation}: × {peer}", theirs / ours, target)
+
+    def call_speedup(
+        self, what: str, call_of: Callable[[str], Callable], target: float
+    ) -> Findings:
+        """For calls that are timed whole. `call_of` takes the name of a library."""
+        if DEFAULT in self.peers:
+            calls = [call_of(name) for name in (OURS, DEFAULT)]
+            for call in calls:
+                call()
+            ours, theirs = (best_time(call, self.seconds) for call in calls)
+            yield Finding(f"{what}: × {DEFAULT}", theirs / ours, target)
+
+    def ours(self, operation: str, work: Workload, n_threads: int | None = None) -> float:
+        run = for_hmmfast.prepare(operation, work, n_threads).run
+        run()
+        return 1e9 * best_time(run, self.seconds) / len(work.X)
+
+
+def library(name: str) -> object:
+    adapters.load(name)  # which imports its modules of estimators
+    return importlib.import_module(name)
+
+
+def banded(work: Workload, below: int, above: int) -> Workload:
+    inside = np.triu(np.tril(np.ones_like(work.trans), above), -below)
+    trans = inside * (work.trans + 1 / work.n_states)
+    return work.with_params(transmat_=trans / trans.sum(axis=1, keepdims=True))
+
+
+def one_way(work: Workload) -> Workload:
+    return banded(work, 0, 1).with_params(startprob_=np.eye(work.n_states)[0])
+
+
+def left_to_right(session: Session) -> Findings:
+    """In 2,000 steps the early states sink far below the smallest double."""
+    for interface, operation in itertools.product(("functions", "categorical"), OPERATIONS):
+        work = one_way(generate(interface, 8, [2000] * 200))
+        yield from session.speedup(f"left to right, {interface}", operation, work, 10)
+
+
+def utterances(session: Session) -> Findings:
+    work = one_way(generate("gaussian13", 8, ragged(100_000)))
+    # Each utterance passes through the states in order, and they lie as far apart as phones do.
+    means = 4 * work.params["means_"]
+    states = np.concatenate([np.arange(n) * 8 // n for n in work.lengths])
+    X = means[states] + np.random.default_rng(0).normal(size=work.X.shape)
+    work = replace(work.with_params(means_=means), X=X)
+    yield from session.speedup("1,000 utterances, left to right", "em", work, 20)
+
+
+def band(session: Session) -> Findings:
+    work = banded(generate("functions", 900, [500]), 15, 15)
+    for peer in (DEFAULT, "librosa"):
+        yield from session.speedup("900 states in a band of 31", "viterbi", work, 50, peer)
+
+
+def other_families() -> Iterator[tuple[str, Workload]]:
+    """Each with the parameters that one iteration on a little of its data leaves."""
+    real, symbols = (generate(kind, 8, ragged(100_000)) for kind in ("gaussian5", "categorical"))
+    rng, rates = np.random.default_rng(0), np.exp(real.X / 2)
+    kinds = [
+        ("PoissonHMM", {}, rng.poisson(3 * rates)),
+        ("MultinomialHMM", {"n_trials": 20}, rng.multinomial(20, rates / rates.sum(1)[:, None])),
+        ("VariationalCategoricalHMM", {"n_features": N_SYMBOLS}, symbols.X),
+    ]
+    for kind in COVARIANCE_TYPES:
+        kinds += [
+            ("GaussianHMM", {"covariance_type": kind}, real.X),
+            ("GMMHMM", {"covariance_type": kind, "n_mix": 3}, real.X),
+            ("VariationalGaussianHMM", {"covariance_type": kind}, real.X),
+        ]
+    for estimator, options, X in kinds:
+        work = replace(real, X=X, estimator=estimator, options=options)
+        little = work.share(3000, equal_lengths=False)
+        model = work.new_model(library(DEFAULT), n_iter=1, random_state=0)
+        model.fit(little.X, little.lengths)
+        params = {name: value for name, value in vars(model).items() if name.endswith("_")}
+        del params["monitor_"]
+        yield (
+            f"{estimator} {options.get('covariance_type', '')}".strip(),
+            replace(work, params=params),
+        )
+
+
+def families(session: Session) -> Findings:
+    if DEFAULT in session.peers:
+        for what, work in other_families():
+            for operation in OPERATIONS:
+                yield from session.speedup(what, operation, work, 10)
+
+
+def whole_fit(session: Session) -> Findings:
+    def fit(work: Workload, name: str) -> Callable:
+        return lambda: work.new_model(library(name), random_state=0).fit(work.X, work.lengths)
+
+    for interface in ("categorical", "gaussian1", "gaussian13"):
+        work = generate(interface, 4, [100_000])
+        yield from session.call_speedup(
+            f"default fit, 100,000 rows, {interface}", partial(fit, work), 10
+        )
+
+
+def sample(session: Session) -> Findings:
+    def draw(work: Workload, name: str) -> Callable:
+        return partial(work.load_params(work.new_model(library(name))).sample, 5000, random_state=0)
+
+    for interface in ("categorical", "gaussian1", "gaussian13"):
+        work = generate(interface, 4, [1])
+        yield from session.call_speedup(f"sample, 5,000 rows, {interface}", partial(draw, work), 10)
+
+
+def tiny_calls(session: Session) -> Findings:
+    def call(operation: str, work: Workload, name: str) -> Callable:
+        checked_job(name, operation, work, session.seconds)
+        if work.estimator:
+            model = work.load_params(work.new_model(library(name)))
+            return partial(model.score if operation == "score" else model.predict, work.X)
+        if name == OURS:
+            return partial(getattr(hmmfast, operation), work.start, work.trans, work.X)
+        bare = getattr(library(name)._hmmc, "forward_log" if operation == "score" else operation)
+        return partial(bare, work.start, work.trans, work.X)
+
+    for interface, operation in itertools.product(
+        ("functions", "categorical", "gaussian13"), ("score", "viterbi")
+    ):
+        work = generate(interface, 4, [20])
+        what, target = f"20 steps, {interface}, {operation}", 10 if work.estimator else 0.5
+        yield from session.call_speedup(what, partial(call, operation, work), target)
+
+
+def threads(session: Session) -> Findings:
+    unequal = np.geomspace(1, 100_000, 60).astype(int)
+    works = {shape: workload("categorical", shape, 16) for shape in SHAPES}
+    works["lengths from 1 to 100,000"] = generate("categorical", 16, unequal)
+    counts = sorted({1, 2, *(2**n for n in range(session.cores.bit_length())), session.cores})
+    for (shape, work), operation in itertools.product(works.items(), OPERATIONS):
+        curve = {n: session.ours(operation, work, n) for n in counts}
+        session.curves["threads"][f"{shape}, {operation}"] = curve
+        yield Finding(f"two threads against one, {shape}, {operation}", curve[1] / curve[2], 1.8)
+
+
+def growth(session: Session) -> Findings:
+    """One sequence of bytes with 8 states. Linear growth is a level time a step."""
+    work = generate("categorical", 8, [10**6])
+    lengths = [n for n in (10**4, 10**5, 10**6, 10**7, 10**8) if n <= session.longest]
+    for operation in ("score", "viterbi", "em"):
+        curve = session.curves["steps"][operation] = {}
+        for n in lengths:
+            symbols = np.resize(work.X.astype(np.uint8), (n, 1))
+            curve[n] = session.ours(operation, replace(work, X=symbols, lengths=np.array([n])))
+        what = f"time a step at {n:,} steps over that at 1,000,000, {operation}"
+        yield Finding(what, curve[n] / curve[10**6], 1.3, at_most=True)
+
+
+TARGETS = {
+    target.__name__: target
+    for target in (
+        left_to_right,
+        utterances,
+        band,
+        families,
+        whole_fit,
+        sample,
+        tiny_calls,
+        threads,
+        growth,
+    )
+}
