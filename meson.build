@@ -66,6 +66,13 @@ py.extension_module(
   subdir: 'hmmfast/_kernels',
 )
 
+py.extension_module(
+  'cython_api', 'hmmfast/cython_api.pyx',
+  cython_args: cython_args,
+  install: true,
+  subdir: 'hmmfast',
+)
+
 install_subdir(
   'hmmfast',
   install_dir: py.get_install_dir(),

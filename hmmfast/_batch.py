@@ -172,12 +172,14 @@ class Batch:
         """The rows of one sequence."""
         return next(self.views(self.rows, [n]))
 
+    def slices(self) -> Iterator[slice]:
+        """Where each sequence is among rows that lie end to end."""
+        stops = self.lengths.cumsum().tolist()
+        return map(slice, [0, *stops], stops)
+
     def split(self, output: Array) -> Array | list[Array]:
         """An output in the form of the input."""
-        if self.form != "list":
-            return output
-        stops = self.lengths.cumsum().tolist()
-        return [output[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
+        return [output[steps] for steps in self.slices()] if self.form == "list" else output
 
     def locate(self, is_bad: Callable[[Array], Array]) -> tuple[int, int, int, Any] | None:
         """The sequence, step, column and value of the first entry that `is_bad` picks out."""

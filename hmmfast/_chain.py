@@ -9,13 +9,9 @@ from numpy.typing import NDArray
 from hmmfast import _runtime
 from hmmfast._batch import Array, Batch, is_list_of, real_array, with_one_layout
 
-MAX_STATES = 1 << 14
+MAX_STATES = _runtime.kernels.max_dense_states
 MAX_SPARSE_STATES = 1 << 24
-
-
-def sum_tolerance(n_terms: int) -> float:
-    """How far from one a distribution may sum: enough for float32, or six printed decimals."""
-    return min(1e-5 + 5e-7 * n_terms, 5e-3)
+sum_tolerance = _runtime.kernels.sum_tolerance
 
 
 def _refuse_weights(rows: Array, name: str, log: bool, tolerance: float) -> None:
@@ -74,6 +70,7 @@ class Chain:
 
     entries: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None  # of sparse values
     moves: Array | list[Array] | None = None  # a flattened matrix a step
+    floor = -np.inf  # see _engine.viterbi_literally
 
     def __init__(
         self,
@@ -88,7 +85,6 @@ class Chain:
         if start.ndim != 1 or not start.size:
             raise ValueError(f"{names[0]} must have one entry a state, but has shape {start.shape}")
         self.n_states = n = len(start)
-        self.tolerance = sum_tolerance(n)
         sparse = type(trans) is not np.ndarray and _is_sparse(trans)
         if n > (MAX_SPARSE_STATES if sparse else MAX_STATES):
             raise ValueError(
@@ -107,11 +103,16 @@ class Chain:
         else:
             self._refuse_shape(trans.shape, (n, n))
 
+    @property
+    def tolerance(self) -> float:
+        """A hair stricter than the kernels', so that whatever they refuse can be found."""
+        return sum_tolerance(self.n_states) * (1 - 1e-6)
+
     def _checked(self, rows: Array, name: str) -> tuple[NDArray[np.float64], int]:
         rows = np.ascontiguousarray(rows, np.float64)
-        n_nonzero = _runtime.kernels.count_nonzero(rows, self.log, self.tolerance)
+        n_nonzero = _runtime.kernels.count_nonzero(rows, self.log)
         if n_nonzero < 0:
-            _refuse_weights(rows, name, self.log, self.tolerance * (1 - 1e-6))
+            _refuse_weights(rows, name, self.log, self.tolerance)
         return rows, n_nonzero
 
     def _refuse_shape(self, shape: tuple[int, ...], wanted: object) -> NoReturn:
@@ -170,7 +171,7 @@ class Chain:
     def refuse_moves(self, batch: Batch) -> None:
         """Find the matrix that the kernels refused, and raise."""
         assert self.moves is not None
-        n, tolerance = self.n_states, self.tolerance * (1 - 1e-6)
+        n, tolerance = self.n_states, self.tolerance
 
         def is_bad(block: Array) -> Array:
             rows = block.reshape(-1, n, n)

@@ -5,6 +5,7 @@ laid out like the batch's outputs. `labels` fixes the state of some steps, with 
 """
 
 import bisect
+import copy
 import math
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from hmmfast._pieces import Floats, Integers
 from hmmfast._request import Emitter, Request, Task
 
 __all__ = ["GIVEN", "Emitter", "Expectation"]
+
+MAX_BEST_PATHS = 100_000
 
 
 def _refuse_log_emit(batch: Batch) -> None:
@@ -45,10 +48,8 @@ def _run(request: Request) -> tuple[Floats, Any, tuple[tuple[int, ...], ...]]:
     if request.n_threads is not None:
         _runtime.check_n_threads(request.n_threads)
     batch = request.batch
-    if (
-        batch.longest <= _pieces.ALWAYS_WHOLE
-        or request.chain is None
-        or batch.longest <= (longest := _pieces.longest_whole(request))
+    if batch.longest <= _pieces.ALWAYS_WHOLE or batch.longest <= (
+        longest := _pieces.longest_whole(request)
     ):
         return _runtime.kernels.run(request)[:3]
     log_prob, statistics, shapes, _ = _runtime.kernels.run(request, None, longest)
@@ -98,13 +99,6 @@ def backward(
     return _lattice("backward", -np.inf, chain, emitter, batch, n_threads)
 
 
-def best_prefixes(
-    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
-) -> tuple[Floats, Floats]:
-    """Viterbi's lattice: the log-probability of x_1..x_t and the best path to state_t."""
-    return _lattice("best_prefixes", -np.inf, chain, emitter, batch, n_threads)
-
-
 def filtered(
     chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
 ) -> tuple[Floats, Floats]:
@@ -124,12 +118,75 @@ def posteriors(
 
 
 def viterbi(
-    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+    chain: Chain,
+    emitter: Emitter,
+    batch: Batch,
+    n_threads: int | None = None,
+    task: Task = "decode",
 ) -> tuple[Floats, Integers]:
     """The likeliest path."""
     path = batch.new_output((), np.int64, -1)
     output = path[..., None] if path.ndim == 2 else path
-    return _run(Request("decode", chain, emitter, batch, n_threads, output))[0], path
+    return _run(Request(task, chain, emitter, batch, n_threads, output))[0], path
+
+
+def viterbi_literally(
+    chain: Chain, batch: Batch, floor: float, n_threads: int | None = None
+) -> tuple[Floats, Integers]:
+    """The path that a plain loop over these logs finds, to the last bit, with ties to the lowest.
+
+    No log-weight may be below `floor`. Those equal to it cost no more time than zeros do.
+    """
+    chain = copy.copy(chain)
+    chain.floor, chain.n_nonzero = floor, int(np.count_nonzero(chain.values > floor))
+    return viterbi(chain, GIVEN, batch, n_threads, "decode_literally")
+
+
+def _check_n_paths(n: int) -> int:
+    if not hasattr(n, "__index__") or n < 1:
+        raise ValueError(f"n must be a positive integer, not {n!r}")
+    return int(n)
+
+
+def _new_paths(n: int, batch: Batch) -> Integers:
+    if n * max(batch.n_rows, 1) >= 1 << 60:
+        raise MemoryError(f"no memory for {n} paths of {batch.n_rows} steps")
+    return np.empty((n, batch.n_rows), np.int64)
+
+
+def best_paths(
+    chain: Chain, emitter: Emitter, batch: Batch, n: int, n_threads: int | None = None
+) -> tuple[list[Floats], list[Integers]]:
+    """Each sequence's n likeliest paths, or as many as are possible, best first."""
+    n = min(_check_n_paths(n), chain.n_states ** min(batch.longest, 64))
+    if n > MAX_BEST_PATHS:
+        raise ValueError(f"n = {n} is more than the limit of {MAX_BEST_PATHS} best paths")
+    paths, losses = _new_paths(n, batch), np.full((len(batch.lengths), n), np.inf)
+    losses[:, 0] = 0
+    best, lattice = _lattice("best_prefixes", -np.inf, chain, emitter, batch, n_threads)
+    prefixes = Batch(lattice, batch.lengths)
+    _run(Request("enumerate", chain, GIVEN, prefixes, n_threads, paths.T, losses=losses))
+    log_probs = best[:, None] - losses
+    counts = np.count_nonzero(log_probs > -np.inf, axis=1).tolist()
+    return (
+        [row if count == n else row[:count] for row, count in zip(log_probs, counts, strict=True)],
+        [paths[:count, steps] for steps, count in zip(batch.slices(), counts, strict=True)],
+    )
+
+
+def sample_paths(
+    chain: Chain,
+    emitter: Emitter,
+    batch: Batch,
+    n: int,
+    rng: "np.random.Generator",
+    n_threads: int | None = None,
+) -> tuple[Floats, list[Integers]]:
+    """For each sequence, n paths drawn from P(path given x_1..x_T)."""
+    paths = _new_paths(_check_n_paths(n), batch)
+    seed = int(rng.integers(1 << 63))
+    log_prob = _run(Request("sample", chain, emitter, batch, n_threads, paths.T, seed=seed))[0]
+    return log_prob, [paths[:, steps] for steps in batch.slices()]
 
 
 def expect(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast import _engine
@@ -61,6 +62,13 @@ class BestPath(NamedTuple):
 
     log_prob: Any
     path: Any
+
+
+class BestPaths(NamedTuple):
+    """The result of `best_paths`."""
+
+    log_probs: Any
+    paths: Any
 
 
 class ExpectedCounts(NamedTuple):
@@ -274,3 +282,64 @@ def expected_counts(
     counts = _engine.expect(chain, GIVEN, batch, n_threads, keep_probs=True)
     log_prob, probs = _like_input(batch, counts.log_prob, counts.probs)
     return ExpectedCounts(log_prob, counts.start, counts.trans, probs)
+
+
+@_with_parameters
+def best_paths(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    n: int = 1,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> BestPaths:
+    """Find the n likeliest paths of states, best first.
+
+    {parameters}
+    n : int, default 1
+        How many, up to 100,000. Fewer come back where fewer are possible.
+
+    Returns
+    -------
+    log_probs : ndarray of shape (n,), or a list of them for a batch
+        log P(o_1..o_T, path).
+    paths : ndarray of shape (n, T), or a list of them for a batch
+        The states.
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    log_probs, paths = _engine.best_paths(chain, GIVEN, batch, n, n_threads)
+    if batch.form == "single":
+        return BestPaths(log_probs[0], paths[0])
+    return BestPaths(log_probs, paths)
+
+
+@_with_parameters
+def sample_paths(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    n: int = 1,
+    rng: Any = None,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> Any:
+    """Draw paths of states from P(path given o_1..o_T).
+
+    {parameters}
+    n : int, default 1
+        How many, for each sequence.
+    rng : numpy.random.Generator or int, optional
+        The source of randomness, or anything that `numpy.random.default_rng` takes.
+
+    Returns
+    -------
+    paths : ndarray of shape (n, T), or a list of them for a batch
+        The states. An impossible sequence's are -1.
+    """
+    chain, batch = _prepare(start, trans, log_emit, lengths, log)
+    _, paths = _engine.sample_paths(chain, GIVEN, batch, n, np.random.default_rng(rng), n_threads)
+    return paths[0] if batch.form == "single" else paths

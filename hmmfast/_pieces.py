@@ -25,7 +25,7 @@ _AGREEMENT = 1e-12
 _ROUNDING = 2.0**-44  # of a log that has been through a piece's steps
 _FIRST_MARGIN = 24
 _MAX_REPAIRS = 6
-_TWO_PASS = ("smooth", "count", "decode")
+_TWO_PASS = ("smooth", "count", "decode", "sample")
 _MAX_PLUS = ("decode", "best_score", "best_prefixes")
 
 
@@ -39,7 +39,8 @@ class Pieces(NamedTuple):
 
 def longest_whole(request: Request) -> int:
     """The length up to which cutting a sequence gains nothing."""
-    assert request.chain is not None
+    if request.chain is None or request.task in ("decode_literally", "enumerate"):
+        return request.batch.longest
     cycles_a_step = 50 + request.chain.n_nonzero // 8 + request.batch.n_features * 2
     fair_share = request.batch.n_rows // 32
     if request.task in _TWO_PASS:  # a lattice of 8 MB
@@ -105,6 +106,9 @@ def _cut(request: Request, long: Integers, margin: int | None) -> tuple[Pieces, 
     lengths, n_states = request.batch.lengths[long], request.chain.n_states
     if margin is None:
         return Pieces(long, np.zeros_like(long), lengths), 0
+    if request.task == "sample":  # drawn paths meet later than distributions do
+        assert request.output is not None
+        margin *= 1 + n_states // 8 + request.output.shape[1].bit_length() // 2
     total = int(lengths.sum())
     most = min(1 << 14, (1 << 19) // n_states) if request.task in _TWO_PASS else 128
     size = max(16 * margin, (1 << 13) // n_states, total // max(most, 1))

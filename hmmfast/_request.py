@@ -18,9 +18,12 @@ Task = Literal[
     "filter",
     "smooth",
     "count",  # smooth, with expected counts
+    "sample",
     "decode",
+    "decode_literally",
     "best_score",  # score and forward, in max-plus arithmetic
     "best_prefixes",
+    "enumerate",  # the n best paths, from the lattice of best prefixes
     "evaluate",  # the family's two halves, with no chain
     "collect",
 ]
@@ -52,6 +55,8 @@ class Request:
     labels: Array | None = None  # the known state of each step, or -1
     weights: NDArray[np.float64] | None = None  # of each sequence in the counts
     move_counts: Array | list[Array] | None = None
+    losses: NDArray[np.float64] | None = None  # of each sequence's n best paths
+    seed: int = 0
 
     def thread_count(self) -> int:
         """The most threads to use."""

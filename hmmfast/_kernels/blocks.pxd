@@ -3,8 +3,10 @@
 from libc.math cimport INFINITY
 
 from hmmfast._kernels.arrays cimport read_lanes, write_lanes
+from hmmfast._kernels.call cimport BAD_DATA, BAD_TRANSITIONS
+from hmmfast._kernels.checks cimport sum_tolerance
 from hmmfast._kernels.families.given cimport all_below_infinity
-from hmmfast._kernels.job cimport BAD_DATA, BAD_TRANSITIONS, FORWARD, Job, Workspace, refuse
+from hmmfast._kernels.job cimport FORWARD, Job, Workspace, refuse
 from hmmfast._kernels.packs cimport (
     ALL_MOVES, ALL_STEPS, OWN_STEPS, Pack, Window, at_step, by_lanes, open_window, solo_step,
     to_solo,
@@ -90,7 +92,7 @@ cdef inline bint rows_are_distributions(
             for j in range(n):
                 fine &= at_most(splat(0), matrices[j])
                 row_sum += matrices[j]
-            fine &= unreal | at_most(vabs(row_sum - 1.0), splat(job.tolerance))
+            fine &= unreal | at_most(vabs(row_sum - 1.0), splat(sum_tolerance(n)))
             matrices += n
     return not any_lane(~fine)
 
@@ -104,16 +106,16 @@ cdef inline bint load_moves(
     cdef Window window
     work.first_move, work.n_moves = first, n_moves
     open_window(&window, pack, first, n_moves, ALL_MOVES)
-    read_lanes(&job.moves, &window, work.moves, work.plain_moves)
+    read_lanes(&job.chain.moves, &window, work.moves, work.plain_moves)
     if not (
-        all_below_infinity(work.plain_moves, window.n_rows * size) if job.moves_are_logs
+        all_below_infinity(work.plain_moves, window.n_rows * size) if job.chain.trans.is_log
         else rows_are_distributions(job, &window, work.plain_moves)
     ):
         return refuse(job, BAD_TRANSITIONS)
     note_faint(
         work, pack,
         encode_rows(
-            ring, <Many*>NULL, work.plain_moves, job.moves_are_logs, window.n_rows, size,
+            ring, <Many*>NULL, work.plain_moves, job.chain.trans.is_log, window.n_rows, size,
             work.moves, work.tolls,
         ),
     )

@@ -13,7 +13,9 @@ from hmmfast._kernels.blocks cimport (
     load_emissions, load_moves, results_by_lanes, select_move, write_output,
 )
 from hmmfast._kernels.elementary cimport LN2, exponent_of, inverse_power_of, to_integer
-from hmmfast._kernels.job cimport BACKWARD, FILTER, FORWARD, Cursor, Job, Workspace, carry_on
+from hmmfast._kernels.job cimport (
+    BACKWARD, FILTER, FORWARD, SMOOTH, Cursor, Job, Workspace, carry_on, has_floor,
+)
 from hmmfast._kernels.lookahead cimport aim, fetch_some
 from hmmfast._kernels.packs cimport Pack, at_step, rows_by_lanes
 from hmmfast._kernels.seams cimport has_seam, report_predictions
@@ -129,7 +131,7 @@ cdef inline void_apart sweep(
     cdef ivec trust = to_integer(where(cursor.faint, splat(0), splat(1)))
     cdef mask padding = at_most(splat(job.n_states - (width - 1) * LANES), lane_numbers()), chosen
     cdef vec steps_left = pack.last_step - <double>first, gain = splat(0), lowest, shift
-    cdef vec move_shift = splat(job.move_shift)
+    cdef vec move_shift = splat(job.move_shift), drift = splat(INFINITY if job.is_literal else DRIFT)
     cdef vec* emission
     cdef Number mass
     if Count is not Many:
@@ -146,6 +148,9 @@ cdef inline void_apart sweep(
             propagate(ring, count, &matrix, solo, alpha, prior)
             if Ring is Scaled:
                 gain += move_shift
+            elif Ring is MaxPlus and Count is Many and has_floor(job):
+                for j in range(width):
+                    prior[j] = vmax(cursor.peak + job.chain.floor, prior[j])
         if predicted != NULL:
             copy(predicted + t * row, prior, row)
             work.levels[t] = cursor.level + gain
@@ -171,7 +176,7 @@ cdef inline void_apart sweep(
         if (first + t + 1) & (period - 1) == 0:
             cursor.peak = peak_of(ring, alpha, width, solo)
         if Ring is not Scaled:
-            chosen = less(splat(DRIFT), vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
+            chosen = less(drift, vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
             if any_lane(chosen):
                 shift = where(chosen, cursor.peak, splat(0))
                 for j in range(row - width, row):
@@ -257,7 +262,7 @@ cdef inline bint run_forward(
     while first < stop:
         n_steps = min(block, stop - first)
         kept = (first - start) * job.layouts[pack.solo].width * planes(ring) if keep else 0
-        emissions = work.emissions + (0 if Ring is MaxPlus else kept)
+        emissions = work.emissions + (kept if job.task == SMOOTH else 0)
         seam = has_seam(pack, first, n_steps)
         if not load_emissions(ring, count, job, work, pack, first, n_steps, emissions):
             return False

@@ -1,12 +1,16 @@
 # What the workers are given: the job, shared and read-only, and a workspace for each thread.
 
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
+
 from hmmfast._kernels.arrays cimport Array
+from hmmfast._kernels.call cimport RUNNING, Call, Verdict, goes_on
 from hmmfast._kernels.family cimport Family
 from hmmfast._kernels.lookahead cimport Lookahead
 from hmmfast._kernels.packs cimport Pack
 from hmmfast._kernels.semiring cimport Number
-from hmmfast._kernels.transitions cimport Matrix
-from hmmfast._kernels.vec cimport mask, vec
+from hmmfast._kernels.transitions cimport SPARSE, Matrix
+from hmmfast._kernels.vec cimport mask, vec, word
 
 
 cdef enum Task:
@@ -16,14 +20,25 @@ cdef enum Task:
     FILTER
     SMOOTH                      # posteriors, and expected counts if asked
     DECODE
+    SAMPLE
+    ENUMERATE                   # the n best paths, from a lattice
     EVALUATE                    # the emissions alone
     COLLECT                     # a family's statistics alone, from given posteriors
 
-cdef enum Verdict:
-    RUNNING
-    INTERRUPTED
-    BAD_DATA
-    BAD_TRANSITIONS
+cdef struct Weights:
+    const double* values
+    Py_ssize_t size
+    bint is_log
+
+cdef struct Chain:
+    # The caller's own numbers.
+    Weights start
+    Weights trans
+    Py_ssize_t n_nonzero
+    const int32_t* rows         # of each value, if the matrix is sparse
+    const int32_t* columns
+    Array moves                 # stepwise matrices
+    double floor                # max-plus only: a log-weight that is as cheap to hold as a zero
 
 cdef struct Layout:
     Py_ssize_t width            # vecs that hold all states
@@ -63,28 +78,32 @@ cdef struct Workspace:
     vec* tolls
     Py_ssize_t first_move
     Py_ssize_t n_moves
+    vec* odds
+    vec* path_states
     char* checkpoints
     double* statistics
     bint is_caller              # this thread can handle signals
-    double unpolled_cycles
-    double polled_at
 
 cdef struct Job
 
 ctypedef void (*Worker)(const Job* job, Workspace* work, const Pack* pack) noexcept nogil
-ctypedef void (*Poll)(const Job* job, Workspace* work) noexcept nogil
 
 cdef struct Job:
+    Call* call
     Task task
-    Worker worker
+    bint is_max_plus
+    bint is_literal             # Viterbi as a plain loop has it: no rescaling, ties to the lowest
+    word seed
     Py_ssize_t n_states
-    Layout layouts[2]           # by lanes, and solo
-
+    Chain chain
     Family family
-    bint from_table             # the family's blocks are in the ring's form already
     Array labels                # the known state of each step, or -1
     const double* weights       # one a sequence, on its posteriors and counts
 
+    # Prepared for one ring.
+    Worker worker
+    Layout layouts[2]           # by lanes, and solo
+    bint from_table             # the family's blocks are in the ring's form already
     const vec* start            # solo rows
     const vec* ending           # weights on the last state, or NULL
     Matrix forward
@@ -93,33 +112,36 @@ cdef struct Job:
     double ending_shift
     double move_shift
     bint faint                  # some parameter is
-    Array moves                 # stepwise matrices
-    bint moves_are_logs
-    double tolerance            # of their rows' sums
 
-    # Results. A task's statistics are the expected starts, transitions and the family's own.
-    Array output
-    Array move_counts
-    bint wants_counts
-    Py_ssize_t n_transitions
+    # Results.
     double* log_prob            # one a run
     char* inexact               # runs that failed the check, and have no results yet
+    Array output                # a column a state, or a path
+    Array move_counts
+    double* losses              # (sequence, path)
     double* seams               # (run, its own start or stop, [level, log predicted, posterior])
+    bint wants_counts
+    double* statistics          # the expected starts, transitions, and the family's own
+    Py_ssize_t n_transitions
+    Py_ssize_t n_statistics
 
-    volatile Verdict* verdict
-    Poll poll
+
+cdef inline bint goes_back(const Job* job) noexcept nogil:
+    return job.task == SMOOTH or job.task == DECODE or job.task == SAMPLE
+
+
+cdef inline bint has_floor(const Job* job) noexcept nogil:
+    return job.forward.structure == SPARSE and job.chain.floor > -INFINITY
 
 
 cdef inline bint carry_on(
     const Job* job, Workspace* work, const Pack* pack, Py_ssize_t n_steps
 ) noexcept nogil:
-    """Account for some work, and let the driver look for Ctrl-C once there has been enough."""
-    work.unpolled_cycles += n_steps * job.layouts[pack.solo].cycles
-    if work.unpolled_cycles > 1e6:
-        job.poll(job, work)
-    return job.verdict[0] == RUNNING
+    if work.is_caller:
+        return goes_on(job.call, n_steps * job.layouts[pack.solo].cycles)
+    return job.call.verdict == RUNNING
 
 
 cdef inline bint refuse(const Job* job, Verdict verdict) noexcept nogil:
-    job.verdict[0] = verdict
+    job.call.verdict = verdict
     return False

@@ -1,22 +1,17 @@
 # A model's parameters in a ring's form, prepared once for a call.
+#
+# Whatever allocates returns early once the call's verdict says that it is not to go on.
 
-cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, log
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from hmmfast._kernels.arena cimport Arena, allocate
-from hmmfast._kernels.job cimport BACKWARD, DECODE, FORWARD, SMOOTH, Job
+from hmmfast._kernels.call cimport allocate, goes_on
+from hmmfast._kernels.job cimport BACKWARD, DECODE, FORWARD, SAMPLE, SMOOTH, Job, Weights
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide, encode, planes
 from hmmfast._kernels.transitions cimport DENSE, SPARSE, STEPWISE, Matrix
-from hmmfast._kernels.vec cimport LANES, any_lane, fill, splat, vec, vecs_for
+from hmmfast._kernels.vec cimport LANES, any_lane, fill, load_strided, splat, vec, vecs_for
 
-
-cdef struct Weights:
-    const double* values
-    bint is_log
-    double shift                # the log of a factor to take out
 
 cdef struct Entries:
     # The non-zeros of a matrix, in order of row and then of column.
@@ -26,101 +21,105 @@ cdef struct Entries:
     const Py_ssize_t* places    # in the values, or NULL if those are in the same order
 
 
-cdef inline double nothing(Weights weights) noexcept:
+cdef inline double nothing(Weights weights) noexcept nogil:
     return -INFINITY if weights.is_log else 0
 
 
-cdef inline Weights weights_of(Ring* ring, cnp.ndarray array, bint is_log) noexcept:
-    cdef Weights weights = Weights(<const double*>cnp.PyArray_DATA(array), is_log, -INFINITY)
+cdef inline double shift_of(Ring* ring, Weights weights) noexcept nogil:
+    """The log of the factor to take out, so that Scaled weights are at most 1."""
+    cdef double largest = -INFINITY
     cdef Py_ssize_t i
-    if Ring is Scaled and is_log:
-        for i in range(cnp.PyArray_SIZE(array)):
-            weights.shift = max(weights.shift, weights.values[i])
-    if weights.shift == -INFINITY:
-        weights.shift = 0
-    return weights
+    if Ring is Scaled and weights.is_log:
+        for i in range(weights.size):
+            largest = max(largest, weights.values[i])
+    return largest if largest > -INFINITY else 0
 
 
 cdef inline void lay_row(
     Weights weights, Py_ssize_t first, Py_ssize_t stride, Py_ssize_t n, vec* out
-) noexcept:
+) noexcept nogil:
     cdef Py_ssize_t k
-    out[vecs_for(n) - 1] = splat(nothing(weights))
-    for k in range(n):
-        (<double*>out)[k] = weights.values[first + k * stride]
+    for k in range(n // LANES):
+        out[k] = load_strided(weights.values + first + k * LANES * stride, stride)
+    if n % LANES:
+        out[n // LANES] = splat(nothing(weights))
+        for k in range(n & -LANES, n):
+            (<double*>out)[k] = weights.values[first + k * stride]
 
 
-cdef inline int encode_in_place(
-    Ring* ring, Job* job, Weights weights, vec* data, Py_ssize_t n
-) except -1:
+cdef inline void encode_in_place(
+    Ring* ring, Job* job, bint is_log, double shift, vec* data, Py_ssize_t n
+) noexcept nogil:
     cdef Py_ssize_t first, size, i
     cdef double* flat
     for first in range(0, n, 4096):
-        size = min(4096, n - first)
-        flat = <double*>(data + first)
-        if Ring is MaxPlus and not weights.is_log:
+        size, flat = min(4096, n - first), <double*>(data + first)
+        if Ring is MaxPlus and not is_log:
             # With libm's logs, near ties between paths fall as they do in other libraries.
             for i in range(size * LANES):
                 flat[i] = log(flat[i]) if flat[i] > 0 else -INFINITY
         else:
-            if weights.shift != 0:
-                for i in range(size * LANES):
-                    flat[i] -= weights.shift
-            job.faint |= any_lane(encode(ring, data + first, weights.is_log, size, data + first, n))
-        PyErr_CheckSignals()
-    return 0
+            for i in range(size if shift else 0):
+                data[first + i] -= shift
+            job.faint |= any_lane(encode(ring, data + first, is_log, size, data + first, n))
+        if not goes_on(job.call, 100 * size):
+            return
 
 
-cdef inline vec* prepare_row(Ring* ring, Job* job, Arena* arena, Weights weights) except NULL:
+cdef inline vec* prepare_row(Ring* ring, Job* job, Weights weights, double shift) noexcept nogil:
     """One weight a state; all ones if there are no values."""
     cdef Py_ssize_t width = vecs_for(job.n_states)
-    cdef vec* row = <vec*>allocate(arena, width * planes(ring), sizeof(vec))
+    cdef vec* row = <vec*>allocate(job.call, width * planes(ring), sizeof(vec))
+    if row == NULL:
+        return NULL
     if weights.values == NULL:
         fill(row, width, 1)
     else:
         lay_row(weights, 0, 1, job.n_states, row)
-    encode_in_place(ring, job, weights, row, width)
+    encode_in_place(ring, job, weights.is_log, shift, row, width)
     return row
 
 
-cdef inline int prepare_table(Ring* ring, Job* job, Arena* arena) except -1:
+cdef inline void prepare_table(Ring* ring, Job* job) noexcept nogil:
     cdef Py_ssize_t n = job.family.n_symbols, width = vecs_for(job.n_states), symbol
     cdef Py_ssize_t row = width * planes(ring)
-    cdef Weights weights = Weights(job.family.parameters[0], False, 0)
-    cdef vec* table = <vec*>allocate(arena, <double>(n + 1) * row, sizeof(vec))
+    cdef Weights weights = Weights(job.family.parameters[0], n * job.n_states, False)
+    cdef vec* table = <vec*>allocate(job.call, <double>(n + 1) * row, sizeof(vec))
     for symbol in range(n + 1):
+        if not goes_on(job.call, 10 * job.n_states):
+            return
         if symbol < n:
             lay_row(weights, symbol, n, job.n_states, table + symbol * row)
         else:
             fill(table + symbol * row, width, 1)
         if Ring is Wide:
-            encode_in_place(ring, job, weights, table + symbol * row, width)
+            encode_in_place(ring, job, False, 0, table + symbol * row, width)
     if Ring is not Wide:
-        encode_in_place(ring, job, weights, table, (n + 1) * width)
+        encode_in_place(ring, job, False, 0, table, (n + 1) * width)
     job.family.table, job.family.n_planes = table, planes(ring)
-    return 0
 
 
-cdef inline int prepare_dense(
-    Ring* ring, Job* job, Arena* arena, Weights weights, bint transposed, Matrix* matrix
-) except -1:
-    cdef Py_ssize_t n = job.n_states, size = vecs_for(n) * n, j, i
+cdef inline void prepare_dense(
+    Ring* ring, Job* job, bint transposed, Matrix* matrix
+) noexcept nogil:
+    cdef Py_ssize_t n = job.n_states, size = vecs_for(n) * n, s, i
     cdef Py_ssize_t source_stride = 1 if transposed else n, output_stride = n if transposed else 1
-    cdef vec* terms = <vec*>allocate(arena, size * planes(ring), sizeof(vec))
-    for j from 0 <= j < n by LANES:
+    cdef vec* terms = <vec*>allocate(job.call, size * planes(ring), sizeof(vec))
+    for s in range(vecs_for(n)):
+        if not goes_on(job.call, 100 * n):
+            return
         for i in range(n):
             lay_row(
-                weights, i * source_stride + j * output_stride, output_stride,
-                min(<int>LANES, n - j), terms + j // LANES * n + i,
+                job.chain.trans, i * source_stride + s * LANES * output_stride, output_stride,
+                min(<int>LANES, n - s * LANES), terms + s * n + i,
             )
-        PyErr_CheckSignals()
     matrix.structure, matrix.weights, matrix.plane = DENSE, terms, size
-    return encode_in_place(ring, job, weights, terms, size)
+    encode_in_place(ring, job, job.chain.trans.is_log, job.move_shift, terms, size)
 
 
 cdef inline bint align_padding(
-    int32_t* sources, const Py_ssize_t* places, Py_ssize_t n_doubles
-) noexcept:
+    int32_t* sources, const Py_ssize_t* places, Py_ssize_t n_states
+) noexcept nogil:
     """If a term's real sources are neighbours, give its padding the sources in between."""
     cdef Py_ssize_t origin = -LANES, u
     for u in range(LANES):
@@ -128,22 +127,24 @@ cdef inline bint align_padding(
             if origin != -LANES and origin != sources[u] - u:
                 return False
             origin = sources[u] - u
-    if origin < 0 or origin + LANES > n_doubles:
+    if origin < 0 or origin + LANES > n_states:
         return False
     for u in range(LANES):
         sources[u] = origin + u
     return True
 
 
-cdef inline int prepare_sparse(
-    Ring* ring, Job* job, Arena* arena, Weights weights, Entries entries, bint transposed,
-    Matrix* matrix
-) except -1:
+cdef inline void prepare_sparse(
+    Ring* ring, Job* job, Entries entries, bint transposed, Matrix* matrix
+) noexcept nogil:
+    cdef Weights weights = job.chain.trans
     cdef const int32_t* outputs = entries.rows if transposed else entries.columns
     cdef const int32_t* inputs = entries.columns if transposed else entries.rows
     cdef Py_ssize_t width = vecs_for(job.n_states), e, j, at
-    cdef Py_ssize_t* used = <Py_ssize_t*>allocate(arena, width * LANES, sizeof(Py_ssize_t))
-    cdef Py_ssize_t* slices = <Py_ssize_t*>allocate(arena, width + 1, sizeof(Py_ssize_t))
+    cdef Py_ssize_t* used = <Py_ssize_t*>allocate(job.call, width * LANES, sizeof(Py_ssize_t))
+    cdef Py_ssize_t* slices = <Py_ssize_t*>allocate(job.call, width + 1, sizeof(Py_ssize_t))
+    if not goes_on(job.call, 5 * entries.count):
+        return
     memset(used, 0, width * LANES * sizeof(Py_ssize_t))
     for e in range(entries.count):
         used[outputs[e]] += 1
@@ -154,102 +155,94 @@ cdef inline int prepare_sparse(
             slices[j + 1], used[at] = max(slices[j + 1], slices[j] + used[at]), 0
 
     cdef Py_ssize_t size = slices[width]
-    cdef vec* terms = <vec*>allocate(arena, size * planes(ring), sizeof(vec))
-    cdef int32_t* sources = <int32_t*>allocate(arena, size * LANES, sizeof(int32_t))
-    cdef Py_ssize_t* places = <Py_ssize_t*>allocate(arena, size * LANES, sizeof(Py_ssize_t))
-    cdef char* consecutive = <char*>allocate(arena, size, 1)
+    cdef vec* terms = <vec*>allocate(job.call, size * planes(ring), sizeof(vec))
+    cdef int32_t* sources = <int32_t*>allocate(job.call, size * LANES, sizeof(int32_t))
+    cdef Py_ssize_t* places = <Py_ssize_t*>allocate(job.call, size * LANES, sizeof(Py_ssize_t))
+    cdef char* consecutive = <char*>allocate(job.call, size, 1)
     for at in range(size * LANES):
+        if at & 0xffff == 0 and not goes_on(job.call, 5e5):
+            return
         (<double*>terms)[at], sources[at], places[at] = nothing(weights), 0, -1
-        if at & 0xfffff == 0:
-            PyErr_CheckSignals()
     for e in range(entries.count):
+        if e & 0xffff == 0 and not goes_on(job.call, 5e5):
+            return
         j = outputs[e]
         at = (slices[j // LANES] + used[j]) * LANES + j % LANES
         used[j] += 1
         sources[at], places[at] = inputs[e], entries.places[e] if entries.places else e
         (<double*>terms)[at] = weights.values[places[at]]
-        if e & 0xfffff == 0:
-            PyErr_CheckSignals()
     for at in range(size):
         consecutive[at] = align_padding(sources + at * LANES, places + at * LANES, job.n_states)
     matrix.structure, matrix.weights, matrix.plane = SPARSE, terms, size
     matrix.slices, matrix.sources = slices, sources
     matrix.consecutive, matrix.entries = consecutive, places
-    return encode_in_place(ring, job, weights, terms, size)
+    encode_in_place(ring, job, weights.is_log, job.move_shift, terms, size)
 
 
-cdef inline int find_entries(
-    Arena* arena, Weights weights, Py_ssize_t n, Py_ssize_t count, Entries* entries
-) except -1:
-    cdef int32_t* rows = <int32_t*>allocate(arena, count, sizeof(int32_t))
-    cdef int32_t* columns = <int32_t*>allocate(arena, count, sizeof(int32_t))
-    cdef Py_ssize_t* places = <Py_ssize_t*>allocate(arena, count, sizeof(Py_ssize_t))
-    cdef Py_ssize_t found = 0, i, j
-    cdef double absent = nothing(weights)
+cdef inline Entries find_entries(Job* job) noexcept nogil:
+    cdef Py_ssize_t n = job.n_states, count = job.chain.n_nonzero, found = 0, i, j
+    cdef int32_t* rows = <int32_t*>allocate(job.call, count, sizeof(int32_t))
+    cdef int32_t* columns = <int32_t*>allocate(job.call, count, sizeof(int32_t))
+    cdef Py_ssize_t* places = <Py_ssize_t*>allocate(job.call, count, sizeof(Py_ssize_t))
+    cdef const double* values = job.chain.trans.values
+    cdef double absent = max(nothing(job.chain.trans), job.chain.floor)
     for i in range(n):
+        if not goes_on(job.call, 5 * n):
+            break
         for j in range(n):
-            if weights.values[i * n + j] != absent and found < count:
+            if values[i * n + j] > absent and found < count:
                 rows[found], columns[found], places[found] = i, j, i * n + j
                 found += 1
-        PyErr_CheckSignals()
-    entries[0] = Entries(found, rows, columns, places)
-    return 0
+    return Entries(found, rows, columns, places)
 
 
-cdef inline bint worth_skipping_zeros(Ring* ring, Py_ssize_t n, Py_ssize_t n_nonzero) noexcept:
-    """A sparse term costs about four dense ones in Scaled arithmetic, and less in the others."""
+cdef inline bint worth_skipping_zeros(
+    Ring* ring, Py_ssize_t n, Py_ssize_t n_nonzero
+) noexcept nogil:
+    """A sparse term costs about four dense ones, and less in Wide arithmetic."""
     if Ring is Wide:
         return n > 3 and n_nonzero < 0.6 * n * n
-    elif Ring is MaxPlus:
-        return n > 8 and n_nonzero < 0.4 * n * n
     else:
         return n > 8 and n_nonzero < 0.25 * n * n
 
 
-cdef inline int prepare_matrices(Ring* ring, Job* job, Arena* arena, object chain) except -1:
+cdef inline void prepare_matrices(Ring* ring, Job* job) noexcept nogil:
     cdef Py_ssize_t n = job.n_states
     cdef bint reverse = job.task == BACKWARD
+    cdef Entries entries = Entries(job.chain.trans.size, job.chain.rows, job.chain.columns, NULL)
     job.forward.n_states = job.backward.n_states = n
-    if job.moves.data != NULL:
+    job.move_shift = shift_of(ring, job.chain.trans)
+    if job.chain.moves.data != NULL:
         job.forward.structure = job.backward.structure = STEPWISE
         job.forward.plane = job.backward.plane = n * n
         job.forward.source_stride = job.backward.output_stride = 1 if reverse else n
         job.forward.output_stride = job.backward.source_stride = n if reverse else 1
-        return 0
-
-    cdef Weights weights = weights_of(ring, <cnp.ndarray>chain.values, <bint>chain.log)
-    cdef Entries entries
-    job.move_shift = weights.shift
-    if chain.entries is not None:
-        rows, columns = chain.entries
-        entries = Entries(
-            len(rows), <int32_t*>cnp.PyArray_DATA(rows), <int32_t*>cnp.PyArray_DATA(columns), NULL
-        )
-    elif worth_skipping_zeros(ring, n, <Py_ssize_t>chain.n_nonzero):
-        find_entries(arena, weights, n, chain.n_nonzero, &entries)
+    elif entries.rows != NULL or worth_skipping_zeros(ring, n, job.chain.n_nonzero):
+        if entries.rows == NULL:
+            entries = find_entries(job)
+        prepare_sparse(ring, job, entries, reverse, &job.forward)
+        if job.task == SMOOTH:
+            prepare_sparse(ring, job, entries, True, &job.backward)
     else:
-        if job.task == SMOOTH or (job.task == DECODE and n > LANES):
-            prepare_dense(ring, job, arena, weights, True, &job.backward)
-        return prepare_dense(ring, job, arena, weights, reverse, &job.forward)
-    if job.task == SMOOTH:
-        prepare_sparse(ring, job, arena, weights, entries, True, &job.backward)
-    return prepare_sparse(ring, job, arena, weights, entries, reverse, &job.forward)
+        prepare_dense(ring, job, reverse, &job.forward)
+        if job.task == SMOOTH or ((job.task == DECODE or job.task == SAMPLE) and n > LANES):
+            prepare_dense(ring, job, True, &job.backward)
 
 
-cdef inline int prepare_parameters(Ring* ring, Job* job, Arena* arena, object chain) except -1:
+cdef inline void prepare_parameters(Ring* ring, Job* job) noexcept nogil:
     job.faint = False
     job.from_table = job.family.n_symbols > 0 and job.task != FORWARD
     if job.from_table:
-        prepare_table(ring, job, arena)
+        prepare_table(ring, job)
     elif job.family.n_symbols > 0:  # log alpha wants exact logs
-        prepare_table(<MaxPlus*>NULL, job, arena)
-    if chain is None:
-        return 0
+        prepare_table(<MaxPlus*>NULL, job)
+    if job.chain.start.values == NULL:
+        return
 
-    cdef Weights start = weights_of(ring, <cnp.ndarray>chain.start, <bint>chain.log)
+    cdef double shift = shift_of(ring, job.chain.start)
     if job.task == BACKWARD:
-        job.start = prepare_row(ring, job, arena, Weights(NULL, False, 0))
-        job.ending, job.ending_shift = prepare_row(ring, job, arena, start), start.shift
+        job.start = prepare_row(ring, job, Weights(NULL, 0, False), 0.0)
+        job.ending, job.ending_shift = prepare_row(ring, job, job.chain.start, shift), shift
     else:
-        job.start, job.start_shift = prepare_row(ring, job, arena, start), start.shift
-    return prepare_matrices(ring, job, arena, chain)
+        job.start, job.start_shift = prepare_row(ring, job, job.chain.start, shift), shift
+    prepare_matrices(ring, job)

@@ -6,7 +6,7 @@
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from hmmfast._kernels.arena cimport Arena, allocate
+from hmmfast._kernels.call cimport RUNNING, Call, allocate
 from hmmfast._kernels.job cimport Job
 from hmmfast._kernels.packs cimport Pack, Run
 from hmmfast._kernels.vec cimport LANES, load_strided
@@ -33,6 +33,7 @@ cdef struct Schedule:
     const int64_t* lengths      # of the sequences
     const int64_t* first_rows
     const Piece* pieces         # the runs, or NULL if those are the sequences
+    Py_ssize_t n_indices        # pieces, or sequences
     Entry* order
     Py_ssize_t n_runs
     Py_ssize_t* packs           # where each begins in the order, and where the last ends
@@ -43,7 +44,27 @@ cdef struct Schedule:
     Py_ssize_t longest[2]       # by lanes, and solo
 
 
-cdef inline int32_t length_class(Py_ssize_t length) noexcept:
+cdef inline void list_runs(
+    Schedule* schedule, Call* call, const int64_t* lengths, Py_ssize_t n_sequences,
+    const Piece* pieces, Py_ssize_t n_pieces, int64_t longest
+) noexcept nogil:
+    """The pieces or, if there are none, the sequences that are no longer than `longest`."""
+    cdef Py_ssize_t n = n_pieces if pieces else n_sequences, n_runs = 0, row = 0, i, length
+    cdef int64_t* first_rows = <int64_t*>allocate(call, n_sequences, sizeof(int64_t))
+    cdef Entry* order = <Entry*>allocate(call, n, sizeof(Entry))
+    if call.verdict == RUNNING:
+        for i in range(n_sequences):
+            first_rows[i] = row
+            row += lengths[i]
+        for i in range(n):
+            length = pieces[i].length if pieces else lengths[i]
+            order[n_runs] = Entry(i, length)
+            n_runs += 0 < length <= longest
+    schedule.lengths, schedule.first_rows, schedule.pieces = lengths, first_rows, pieces
+    schedule.order, schedule.n_runs, schedule.n_indices = order, n_runs, n
+
+
+cdef inline int32_t length_class(Py_ssize_t length) noexcept nogil:
     """64 classes an octave, from the top bits of a float."""
     cdef float rounded = length
     cdef int32_t bits
@@ -51,7 +72,7 @@ cdef inline int32_t length_class(Py_ssize_t length) noexcept:
     return bits >> 17
 
 
-cdef inline int sort_by_length(Schedule* schedule, Arena* arena) except -1:
+cdef inline void sort_by_length(Schedule* schedule, Call* call) noexcept nogil:
     """A counting sort, longest first. It stays within windows unless some runs stand far out."""
     cdef Entry* runs = schedule.order
     cdef Py_ssize_t n = schedule.n_runs, shortest = runs[0].length, longest = 0, steps = 0, i, c
@@ -60,11 +81,11 @@ cdef inline int sort_by_length(Schedule* schedule, Arena* arena) except -1:
         steps += runs[i].length
     cdef Py_ssize_t top = length_class(longest), n_classes = top - length_class(shortest) + 1
     if n_classes == 1:
-        return 0
+        return
     cdef Py_ssize_t window = SORT_WINDOW if longest < 8.0 * steps / n else n, first = 0, stop
-    cdef Py_ssize_t* places = <Py_ssize_t*>allocate(arena, n_classes + 1, sizeof(Py_ssize_t))
-    schedule.order = <Entry*>allocate(arena, n, sizeof(Entry))
-    while first < n:
+    cdef Py_ssize_t* places = <Py_ssize_t*>allocate(call, n_classes + 1, sizeof(Py_ssize_t))
+    schedule.order = <Entry*>allocate(call, n, sizeof(Entry))
+    while first < n and call.verdict == RUNNING:
         stop = min(first + window, n)
         memset(places, 0, (n_classes + 1) * sizeof(Py_ssize_t))
         places[0] = first
@@ -77,19 +98,20 @@ cdef inline int sort_by_length(Schedule* schedule, Arena* arena) except -1:
             schedule.order[places[c]] = runs[i]
             places[c] += 1
         first = stop
-    return 0
 
 
-cdef inline int make_schedule(
-    Schedule* schedule, const Job* job, Arena* arena, Py_ssize_t n_statistics
-) except -1:
+cdef inline bint make_schedule(Schedule* schedule, const Job* job) noexcept nogil:
     """Sort the runs in schedule.order, and group them."""
     cdef Py_ssize_t n = schedule.n_runs, first = 0, n_packs = 0, stop, i, steps, longest
-    sort_by_length(schedule, arena)
-    schedule.packs = <Py_ssize_t*>allocate(arena, n + 1, sizeof(Py_ssize_t))
-    schedule.solo = <char*>allocate(arena, n, 1)
+    cdef Call* call = job.call
+    sort_by_length(schedule, call)
+    schedule.packs = <Py_ssize_t*>allocate(call, n + 1, sizeof(Py_ssize_t))
+    schedule.solo = <char*>allocate(call, n, 1)
     schedule.longest[0] = schedule.longest[1] = 0
-    cdef double* cycles_before = <double*>allocate(arena, n + 1, sizeof(double))
+    cdef double* cycles_before = <double*>allocate(call, n + 1, sizeof(double))
+    schedule.tasks = <Py_ssize_t*>allocate(call, MAX_TASKS + 1, sizeof(Py_ssize_t))
+    if call.verdict != RUNNING:
+        return False
     cdef double cycles = 0
     cdef bint solo
     while first < n:
@@ -109,12 +131,11 @@ cdef inline int make_schedule(
 
     # A task must outweigh clearing and adding its statistics, and those of all must fit in 128 MB.
     cdef double most = min(
-        cycles / (TASK_CYCLES + 40.0 * n_statistics), max(2.0, 16e6 / (n_statistics + 1))
+        cycles / (TASK_CYCLES + 40.0 * job.n_statistics), max(2.0, 16e6 / (job.n_statistics + 1))
     )
     cdef Py_ssize_t wanted = 1
     while 2 * wanted <= most and wanted < MAX_TASKS:
         wanted *= 2
-    schedule.tasks = <Py_ssize_t*>allocate(arena, wanted + 1, sizeof(Py_ssize_t))
     schedule.n_tasks, first = 0, -1
     for i in range(n_packs):
         # A pack goes to the share of the work that its middle falls in.
@@ -123,7 +144,7 @@ cdef inline int make_schedule(
             schedule.tasks[schedule.n_tasks], first = i, min(stop, wanted - 1)
             schedule.n_tasks += 1
     schedule.tasks[schedule.n_tasks] = n_packs
-    return 0
+    return True
 
 
 cdef inline void describe_run(const Schedule* schedule, Entry entry, Run* run) noexcept nogil:

@@ -8,7 +8,7 @@
 from libc.math cimport INFINITY
 
 from hmmfast._kernels.blocks cimport load_moves, select_move, write_output
-from hmmfast._kernels.job cimport Job, Workspace
+from hmmfast._kernels.job cimport Job, Workspace, has_floor
 from hmmfast._kernels.lookahead cimport aim, fetch_some
 from hmmfast._kernels.packs cimport Pack, solo_step
 from hmmfast._kernels.seams cimport seam_record, seam_within
@@ -16,7 +16,7 @@ from hmmfast._kernels.semiring cimport MaxPlus
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
 from hmmfast._kernels.vec cimport (
     LANES, Count, Many, at_most, equal, from_bits, in_lane, less, look_up, mask, pick, size_of,
-    splat, to_bits, vec, vmax, void_apart, where, word,
+    splat, to_bits, vec, vmax, void_apart, void_inlined, where, word,
 )
 
 
@@ -62,34 +62,38 @@ cdef inline Candidate best_of_slice(
     return better(field[0], field[LANES // 2]) if LANES > 4 and n > 4 else field[0]
 
 
+cdef inline void_inlined weights_into(
+    const Job* job, Py_ssize_t n, vec state, Py_ssize_t s, vec* weights
+) noexcept nogil:
+    """A[i, state] in each lane, for the sources i of slice s of a dense matrix."""
+    cdef Py_ssize_t i
+    if n <= LANES:
+        for i in range(LANES):
+            weights[i] = pick(job.forward.weights[min(i, n - 1)], to_bits(state))
+    else:
+        look_up(<Many*>NULL, job.backward.weights + s * n, <const word*>&state, LANES, weights)
+
+
 cdef inline void_apart trace_lanes(
     Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, const vec* deltas, mask possible
 ) noexcept nogil:
     """All lanes at once, for a dense matrix."""
-    cdef Py_ssize_t n = size_of(count, job.n_states), shortest = pack.shortest, t, i, s
-    cdef const vec* rows = job.forward.weights
-    cdef const vec* columns = job.backward.weights
-    cdef const word* states = <const word*>work.carry
+    cdef Py_ssize_t n = size_of(count, job.n_states), shortest = pack.shortest, t, s
     cdef vec* path = work.results
     cdef vec state = work.carry[0]
     cdef vec weights[LANES]
     cdef Candidate best
     for t in range(n_steps - 1, -1, -1):
         fetch_some(&work.ahead)
-        if n <= LANES:
-            for i in range(LANES):
-                weights[i] = pick(rows[min(i, n - 1)], to_bits(state))
-            best = best_of_slice(deltas + t * n, weights, 0, n)
-        else:
-            work.carry[0] = state
-            best = Candidate(splat(-INFINITY), state_number(0))
-            for s in range(n // LANES):
-                look_up(<Many*>NULL, columns + s * n, states, LANES, weights)
-                best = better(best, best_of_slice(deltas + t * n, weights, s * LANES, LANES))
-            if n % LANES:
-                look_up(<Many*>NULL, columns + n // LANES * n, states, LANES, weights)
-                best = better(best, best_of_slice(deltas + t * n, weights, n & -LANES, n % LANES))
+        weights_into(job, n, state, 0, weights)
+        best = best_of_slice(deltas + t * n, weights, 0, min(n, <int>LANES))
+        for s in range(1, n // LANES):
+            weights_into(job, n, state, s, weights)
+            best = better(best, best_of_slice(deltas + t * n, weights, s * LANES, LANES))
+        if n > LANES and n % LANES:
+            weights_into(job, n, state, n // LANES, weights)
+            best = better(best, best_of_slice(deltas + t * n, weights, n & -LANES, n % LANES))
         state = best.state
         if first + t + 1 >= shortest:
             state = where(
@@ -100,15 +104,15 @@ cdef inline void_apart trace_lanes(
 
 
 cdef inline word best_source(
-    Column column, const double* delta, Py_ssize_t stride
+    Column column, const double* delta, Py_ssize_t stride, bint lowest
 ) noexcept nogil:
-    cdef double best = -INFINITY, candidate
+    cdef double best = -INFINITY, score
     cdef Py_ssize_t k, i, state = 0
     for k in range(column.n_terms):
         i = column.sources[k * LANES] if column.sources != NULL else k
-        candidate = delta[i * stride] + column.weights[k * column.stride]
-        if candidate >= best:
-            best, state = candidate, i
+        score = delta[i * stride] + column.weights[k * column.stride]
+        if score > best if lowest else score >= best:
+            best, state = score, i
     return state
 
 
@@ -125,7 +129,9 @@ cdef inline void_apart trace_singly(
     const vec* deltas, mask possible
 ) noexcept nogil:
     """One run at a time, for any matrix and layout."""
-    cdef Py_ssize_t stride = 1 if pack.solo else LANES, t, lane, i
+    cdef Py_ssize_t stride = 1 if pack.solo else LANES, n = job.n_states, t, lane
+    cdef double no_move = 0
+    cdef Column column
     cdef word* states = <word*>work.carry
     cdef vec alive = where(possible, splat(1), splat(0))
     cdef Matrix matrix = job.forward
@@ -137,12 +143,13 @@ cdef inline void_apart trace_singly(
         for lane in range(pack.n_runs):
             delta = <const double*>(deltas + t * job.layouts[pack.solo].width) + lane
             if first + t + 1 == pack.runs[lane].length:
-                states[lane] = 0
-                for i in range(1, job.n_states):
-                    if delta[i * stride] > delta[states[lane] * stride]:
-                        states[lane] = i
+                states[lane] = best_source(Column(n, &no_move, 0, NULL), delta, stride, True)
             elif first + t + 1 < pack.runs[lane].length:
-                states[lane] = best_source(column_of(&matrix, states[lane], lane), delta, stride)
+                if has_floor(job):  # any state may be the source, so look at the caller's matrix
+                    column = Column(n, job.chain.trans.values + states[lane], n, NULL)
+                else:
+                    column = column_of(&matrix, states[lane], lane)
+                states[lane] = best_source(column, delta, stride, job.is_literal)
             path_entry(work, pack, n_steps, t, lane)[0] = (
                 states[lane] if in_lane(alive, lane) else <word>-1
             )
@@ -158,7 +165,7 @@ cdef inline bint trace_block(
     ):
         return False
     aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
-    if job.forward.structure == DENSE and not pack.solo:
+    if job.forward.structure == DENSE and not pack.solo and not job.is_literal:
         trace_lanes(count, job, work, pack, first, n_steps, work.filtered + kept, possible)
     else:
         trace_singly(job, work, pack, first, n_steps, work.filtered + kept, possible)

@@ -5,11 +5,13 @@
 
 from hmmfast._kernels.arrays cimport read_lanes
 from hmmfast._kernels.blocks cimport write_output
+from hmmfast._kernels.call cimport BAD_DATA
 from hmmfast._kernels.forward cimport begin_forward, inexact_lanes, run_forward
 from hmmfast._kernels.job cimport (
-    BAD_DATA, DECODE, EVALUATE, SMOOTH, Cursor, Job, Layout, Workspace, carry_on, refuse,
+    EVALUATE, SAMPLE, SMOOTH, Cursor, Job, Layout, Workspace, carry_on, goes_back, refuse,
 )
 from hmmfast._kernels.packs cimport ALL_STEPS, Pack, Window, open_window
+from hmmfast._kernels.sampling cimport sample_block
 from hmmfast._kernels.semiring cimport (
     MaxPlus, Number, Ring, Scaled, Wide, choose, is_positive, planes, reciprocal, store, to_log,
     zero,
@@ -18,7 +20,7 @@ from hmmfast._kernels.smoothing cimport smooth_block
 from hmmfast._kernels.traceback cimport state_number, trace_block
 from hmmfast._kernels.transitions cimport DENSE
 from hmmfast._kernels.vec cimport (
-    Count, Eight, Five, Four, Many, Seven, Six, Three, Two, copy, in_lane, splat, vec, where,
+    Count, Eight, Five, Four, Many, Seven, Six, Three, Two, copy, fill, in_lane, splat, vec, where,
 )
 
 
@@ -49,13 +51,18 @@ cdef inline bint run_back(
     cdef const Layout* layout = &job.layouts[pack.solo]
     cdef Py_ssize_t row = layout.width * planes(ring), first
     cdef bint done
-    if Ring is not MaxPlus:
+    if job.task == SMOOTH:
         copy(work.emissions + (stop - start) * row, work.carry, row)
     while stop > max(start, pack.first_owned):
         first = max(start, stop - layout.block)
         if Ring is MaxPlus:
             done = trace_block(
                 count, job, work, pack, first, stop - first, (first - start) * row,
+                is_positive(ring, mass),
+            )
+        elif job.task == SAMPLE:
+            done = sample_block(
+                ring, count, job, work, pack, first, stop - first, (first - start) * row,
                 is_positive(ring, mass),
             )
         else:
@@ -72,7 +79,7 @@ cdef inline bint run_back(
 cdef inline void run_both_ways(
     Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack
 ) noexcept nogil:
-    cdef bint returns = job.task == SMOOTH or job.task == DECODE
+    cdef bint returns = goes_back(job)
     cdef Py_ssize_t width = job.layouts[pack.solo].width, row = width * planes(ring), j
     cdef Py_ssize_t chunk = job.layouts[pack.solo].chunk if returns else pack.longest
     cdef Py_ssize_t start = 0, stop = min(chunk, pack.longest)
@@ -99,6 +106,8 @@ cdef inline void run_both_ways(
     cdef Number mass = choose(inexact_lanes(work), zero(ring), work.cursor.mass)
     if Ring is MaxPlus:
         work.carry[0] = state_number(0)
+    elif job.task == SAMPLE:
+        fill(work.path_states, job.output.n_columns, 0)
     else:
         for j in range(width):
             store(ring, work.carry + j, width, zero(ring))

@@ -2,9 +2,10 @@
 
 from libc.math cimport INFINITY, sqrt
 
-from hmmfast._kernels.arena cimport Arena, allocate
+from hmmfast._kernels.call cimport allocate
 from hmmfast._kernels.family cimport ROW_TILE
-from hmmfast._kernels.job cimport DECODE, SMOOTH, Job, Layout, Workspace
+from hmmfast._kernels.job cimport ENUMERATE, SAMPLE, SMOOTH, Job, Layout, Workspace, goes_back
+from hmmfast._kernels.n_best cimport Detour
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide, planes
 from hmmfast._kernels.transitions cimport DENSE, SPARSE, STEPWISE
 from hmmfast._kernels.vec cimport LANES, clamp, vec, vecs_for
@@ -20,7 +21,7 @@ cdef enum:
     MAX_SPARSE_BY_LANES = 2048  # a row of more states, by lanes, would not stay in cache
 
 
-cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept:
+cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept nogil:
     """Rough costs of a step in each layout. They choose between the layouts, and size the tasks."""
     cdef double n = job.n_states, a_term = 0.5 if Ring is Scaled else 3 if Ring is Wide else 0.7
     cdef double reading = job.family.cycles_per_row
@@ -38,11 +39,16 @@ cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept:
     job.layouts[1].cycles = (
         passes * (40 + max((a_term + 0.5) * solo_terms, latency) + 5 * n / LANES) + reading / LANES
     )
-    if job.forward.structure == SPARSE and n > MAX_SPARSE_BY_LANES:
+    if job.task == SAMPLE:
+        job.layouts[0].cycles += job.output.n_columns * (30 + 5 * n)
+        job.layouts[1].cycles += vecs_for(job.output.n_columns) * (30 + 5 * n)
+    if job.task == ENUMERATE:
+        job.layouts[0].cycles, job.layouts[1].cycles = INFINITY, 20 + 3 * n
+    elif job.forward.structure == SPARSE and n > MAX_SPARSE_BY_LANES:
         job.layouts[0].cycles = INFINITY
 
 
-cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) noexcept:
+cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) noexcept nogil:
     cdef Py_ssize_t n = job.n_states, solo, row_bytes
     cdef Py_ssize_t widest = sizeof(vec) * max(
         n * n if job.forward.structure == STEPWISE else n, job.family.data.n_columns
@@ -59,7 +65,7 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
             min(rows * LANES if solo else rows, longest[solo]),
         )
         row_bytes = layout.width * planes(ring) * sizeof(vec)
-        if job.task != SMOOTH and job.task != DECODE:
+        if not goes_back(job):
             layout.chunk = layout.block
         elif <double>longest[solo] * row_bytes <= MAX_LATTICE_BYTES:
             layout.chunk = max(longest[solo], 1)
@@ -69,9 +75,12 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
             )
 
 
-cdef inline int allocate_workspace(
-    Ring* ring, const Job* job, const Py_ssize_t* longest, Arena* arena, Workspace* work
-) except -1:
+cdef inline Workspace* new_workspace(
+    Ring* ring, const Job* job, const Py_ssize_t* longest, bint is_caller
+) noexcept nogil:
+    cdef Workspace* work = <Workspace*>allocate(job.call, 1, sizeof(Workspace))
+    if work == NULL:
+        return NULL
     cdef double n = job.n_states, row = 0, block = 0, chunk = 0, steps = 0, rows = 0, saved = 0
     cdef const Layout* layout
     cdef Py_ssize_t solo, size
@@ -84,30 +93,35 @@ cdef inline int allocate_workspace(
         rows = max(rows, vecs_for(layout.block) if solo else layout.block)
         block = max(block, <double>size * (layout.block + ROW_TILE))
         chunk = max(chunk, <double>size * (layout.chunk + ROW_TILE))
-        if layout.chunk < longest[solo] and (job.task == SMOOTH or job.task == DECODE):
+        if layout.chunk < longest[solo] and goes_back(job):
             saved = max(saved, <double>(longest[solo] // layout.chunk) * checkpoint_size(size))
     cdef double by_lanes = (rows + ROW_TILE) * n * planes(ring)
     cdef double moves = (rows * n + LANES) * n if job.forward.structure == STEPWISE else 0
 
-    work.opening = <vec*>allocate(arena, row, sizeof(vec))
-    work.prior = <vec*>allocate(arena, row, sizeof(vec))
-    work.alpha = <vec*>allocate(arena, row, sizeof(vec))
-    work.carry = <vec*>allocate(arena, row, sizeof(vec))
-    work.emissions = <vec*>allocate(arena, block if Ring is MaxPlus else chunk, sizeof(vec))
-    work.filtered = <vec*>allocate(arena, chunk, sizeof(vec))
-    work.predicted = <vec*>allocate(arena, block, sizeof(vec))
-    work.results = <vec*>allocate(arena, block, sizeof(vec))
-    work.levels = <vec*>allocate(arena, steps, sizeof(vec))
-    work.densities = <vec*>allocate(arena, by_lanes, sizeof(vec))
-    work.shifts = <vec*>allocate(arena, rows, sizeof(vec))
-    work.spare[0] = <vec*>allocate(arena, by_lanes if longest[1] else 0, sizeof(vec))
-    work.spare[1] = <vec*>allocate(arena, by_lanes if longest[1] else 0, sizeof(vec))
+    work.opening = <vec*>allocate(job.call, row, sizeof(vec))
+    work.prior = <vec*>allocate(job.call, row, sizeof(vec))
+    work.alpha = <vec*>allocate(job.call, row, sizeof(vec))
+    work.carry = <vec*>allocate(job.call, row, sizeof(vec))
+    work.emissions = <vec*>allocate(job.call, chunk if job.task == SMOOTH else block, sizeof(vec))
+    work.filtered = <vec*>allocate(job.call, chunk, sizeof(vec))
+    work.predicted = <vec*>allocate(job.call, block, sizeof(vec))
+    work.results = <vec*>allocate(job.call, block, sizeof(vec))
+    work.levels = <vec*>allocate(job.call, steps, sizeof(vec))
+    work.densities = <vec*>allocate(job.call, by_lanes, sizeof(vec))
+    work.shifts = <vec*>allocate(job.call, rows, sizeof(vec))
+    work.spare[0] = <vec*>allocate(job.call, by_lanes if longest[1] else 0, sizeof(vec))
+    work.spare[1] = <vec*>allocate(job.call, by_lanes if longest[1] else 0, sizeof(vec))
     work.scratch = <vec*>allocate(
-        arena, (rows + ROW_TILE) * max(job.family.scratch_per_row, n + 4), sizeof(vec)
+        job.call, (rows + ROW_TILE) * max(job.family.scratch_per_row, n + 4), sizeof(vec)
     )
-    work.plain_moves = <vec*>allocate(arena, moves, sizeof(vec))
-    work.moves = <vec*>allocate(arena, moves * planes(ring), sizeof(vec))
-    work.tolls = <vec*>allocate(arena, rows, sizeof(vec))
-    work.checkpoints = <char*>allocate(arena, saved, 1)
-    work.unpolled_cycles = work.polled_at = 0
-    return 0
+    work.plain_moves = <vec*>allocate(job.call, moves, sizeof(vec))
+    work.moves = <vec*>allocate(job.call, moves * planes(ring), sizeof(vec))
+    work.tolls = <vec*>allocate(job.call, rows, sizeof(vec))
+    work.checkpoints = <char*>allocate(job.call, saved, 1)
+    work.odds = <vec*>allocate(job.call, n * planes(ring) * (job.task == SAMPLE), sizeof(vec))
+    if job.task == SAMPLE or job.task == ENUMERATE:
+        work.path_states = <vec*>allocate(
+            job.call, job.output.n_columns, max(sizeof(vec), sizeof(Detour))
+        )
+    work.is_caller = is_caller
+    return work

@@ -23,8 +23,7 @@ cdef inline bint read_given(
     return all_below_infinity(out, window.n_rows * family.n_states)
 
 
-cdef inline tuple set_up_given(Family* family):
+cdef inline void set_up_given(Family* family) noexcept nogil:
     family.evaluate = read_given
     family.n_states = family.scratch_per_row = family.data.n_columns
     family.cycles_per_row = 2 * family.n_states
-    return ()

@@ -1,0 +1,138 @@
+# The n best paths, from Viterbi's lattice delta.
+#
+# Followed backwards, every path but the best is an earlier one, its parent, up to some step; there
+# it takes a detour to another state, and from there on it takes the best way back. The loss of a
+# detour can be read off the lattice, so the paths come in order from one sorted list of detours,
+# of which only the best n matter (after Eppstein, "Finding the k shortest paths").
+#
+# A path soon rejoins its parent. From there it has the parent's states and the parent's detours,
+# so only the best path is ever traced in full.
+
+from libc.math cimport INFINITY, log
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memmove
+
+from hmmfast._kernels.arrays cimport row_address, widen_any
+from hmmfast._kernels.job cimport Job, Workspace, carry_on
+from hmmfast._kernels.packs cimport Pack, Run
+from hmmfast._kernels.transitions cimport STEPWISE, Column, column_of
+from hmmfast._kernels.vec cimport LANES
+
+
+cdef struct Detour:
+    double loss                 # of the path, against the best
+    double own_loss             # against its parent
+    Py_ssize_t parent
+    Py_ssize_t step
+    Py_ssize_t state
+
+cdef struct Ranking:
+    Detour* detours             # path r is the r-th, and the first has no parent
+    Py_ssize_t size
+    Py_ssize_t capacity
+    double bound                # a path that loses this much or more has no place
+
+
+cdef inline void offer(Ranking* ranking, Detour detour) noexcept nogil:
+    cdef Py_ssize_t low = detour.parent + 1, high = ranking.size, middle
+    if not detour.loss < ranking.bound:
+        return
+    while low < high:
+        middle = (low + high) // 2
+        if ranking.detours[middle].loss <= detour.loss:
+            low = middle + 1
+        else:
+            high = middle
+    ranking.size = min(ranking.size + 1, ranking.capacity)
+    memmove(
+        ranking.detours + low + 1, ranking.detours + low, (ranking.size - 1 - low) * sizeof(Detour)
+    )
+    ranking.detours[low] = detour
+    if ranking.size == ranking.capacity:
+        ranking.bound = ranking.detours[ranking.size - 1].loss
+
+
+cdef inline Column column_at(
+    const Job* job, Workspace* work, const Run* run, Py_ssize_t step, Py_ssize_t state
+) noexcept nogil:
+    """The log-weights of the moves out of a step, into one state."""
+    if job.forward.structure != STEPWISE:
+        return column_of(&job.forward, state, 0)
+    cdef Py_ssize_t n = job.n_states, stride = job.chain.moves.column_stride, i
+    cdef double* weights = <double*>work.prior
+    widen_any(
+        job.chain.moves.dtype, row_address(&job.chain.moves, run, step) + state * stride,
+        n * stride, n, weights,
+    )
+    for i in range(0 if job.chain.trans.is_log else n):
+        weights[i] = log(weights[i])
+    return Column(n, weights, 1, NULL)
+
+
+cdef inline Py_ssize_t step_back(
+    Ranking* ranking, Py_ssize_t rank, Py_ssize_t step, Column column, const double* delta
+) noexcept nogil:
+    """The best source of a column. The others are offered as detours from path `rank`."""
+    cdef double best = -INFINITY, second = -INFINITY, loss = ranking.detours[rank].loss, score
+    cdef Py_ssize_t k, i, state = 0
+    for k in range(column.n_terms):
+        i = column.sources[k * LANES] if column.sources != NULL else k
+        score = delta[i] + column.weights[k * column.stride]
+        # As in Viterbi, ties go to the highest state, or at the last step to the lowest.
+        state += (i - state) * ((score > best) | ((score == best) & (column.stride != 0)))
+        second, best = max(second, min(score, best)), max(score, best)
+    if loss + (best - second) < ranking.bound:
+        for k in range(column.n_terms):
+            i = column.sources[k * LANES] if column.sources != NULL else k
+            score = best - (delta[i] + column.weights[k * column.stride])
+            if i != state:
+                offer(ranking, Detour(loss + score, score, rank, step, i))
+    return state
+
+
+cdef inline int64_t* path_of(const Job* job, const Run* run, Py_ssize_t rank) noexcept nogil:
+    return <int64_t*>(row_address(&job.output, run, 0) + rank * job.output.column_stride)
+
+
+cdef inline bint trace_path(
+    const Job* job, Workspace* work, const Pack* pack, Ranking* ranking, Py_ssize_t rank
+) noexcept nogil:
+    cdef const Run* run = &pack.runs[0]
+    cdef const double* deltas = <const double*>row_address(&job.family.data, run, 0)
+    cdef Detour detour = ranking.detours[rank], inherited
+    cdef int64_t* path = path_of(job, run, rank)
+    cdef Py_ssize_t n = job.n_states, step = detour.step, state = detour.state, r = 0
+    cdef double no_move = 0
+    if rank == 0:
+        state = step_back(ranking, 0, step, Column(n, &no_move, 0, NULL), deltas + step * n)
+    else:
+        memcpy(path, path_of(job, run, detour.parent), run.length * sizeof(int64_t))
+    while step >= 0 and (rank == 0 or path[step] != state):
+        path[step] = state
+        step -= 1
+        if step >= 0:
+            state = step_back(
+                ranking, rank, step, column_at(job, work, run, step, state), deltas + step * n
+            )
+        if step & 255 == 255 and not carry_on(job, work, pack, 256):
+            return False
+    while rank > 0 and r < ranking.size:
+        inherited = ranking.detours[r]
+        if inherited.parent == detour.parent and inherited.step < step:
+            inherited.loss, inherited.parent = detour.loss + inherited.own_loss, rank
+            offer(ranking, inherited)
+        r += 1
+    return carry_on(job, work, pack, 1 + ranking.size // 4 + run.length // 16)
+
+
+cdef inline void run_n_best(const Job* job, Workspace* work, const Pack* pack) noexcept nogil:
+    """The data are the lattice. Each path's loss against the best goes to job.losses."""
+    cdef const Run* run = &pack.runs[0]
+    cdef Py_ssize_t n_paths = job.output.n_columns, rank = 0
+    cdef Ranking ranking = Ranking(
+        <Detour*>work.path_states, 1, n_paths, INFINITY if n_paths > 1 else 0
+    )
+    ranking.detours[0] = Detour(0, 0, -1, run.length - 1, 0)
+    while rank < ranking.size and trace_path(job, work, pack, &ranking, rank):
+        job.losses[run.sequence * n_paths + rank] = ranking.detours[rank].loss
+        rank += 1
