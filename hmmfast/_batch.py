@@ -94,6 +94,8 @@ class Batch:
     __slots__ = ("form", "lengths", "longest", "n_features", "n_rows", "name", "rows")
     rows: Array | list[Array]
     form: Form
+    n_rows: int
+    longest: int
 
     def __init__(self, data: Any, lengths: ArrayLike | None = None, name: str = "X") -> None:
         self.name = name

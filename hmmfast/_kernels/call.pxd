@@ -41,7 +41,7 @@ cdef struct Call:
 
 
 cdef inline void* allocate(Call* call, double n_items, Py_ssize_t item_size) noexcept nogil:
-    """Uninitialised memory on a cache line, or NULL. The count is a double so as not to overflow."""
+    """Uninitialised memory on a cache line, or NULL. The count is a double, and can't overflow."""
     cdef Py_ssize_t size = <Py_ssize_t>min(n_items * item_size, 1e18)
     cdef bint pooled = size < POOL_BYTES
     cdef void* block = NULL

@@ -131,7 +131,8 @@ cdef inline void_apart sweep(
     cdef ivec trust = to_integer(where(cursor.faint, splat(0), splat(1)))
     cdef mask padding = at_most(splat(job.n_states - (width - 1) * LANES), lane_numbers()), chosen
     cdef vec steps_left = pack.last_step - <double>first, gain = splat(0), lowest, shift
-    cdef vec move_shift = splat(job.move_shift), drift = splat(INFINITY if job.is_literal else DRIFT)
+    cdef vec move_shift = splat(job.move_shift)
+    cdef vec drift = splat(INFINITY if job.is_literal else DRIFT)
     cdef vec* emission
     cdef Number mass
     if Count is not Many:

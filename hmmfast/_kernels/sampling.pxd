@@ -73,7 +73,8 @@ cdef inline void_apart draw_dense(
     Count* count, const Job* job, Workspace* work, const Pack* pack, const Draws* draws,
     Py_ssize_t first, Py_ssize_t n_steps, const vec* filtered
 ) noexcept nogil:
-    cdef Py_ssize_t n = size_of(count, job.n_states), width = job.layouts[pack.solo].width, t, s, u, i
+    cdef Py_ssize_t n = size_of(count, job.n_states), width = job.layouts[pack.solo].width
+    cdef Py_ssize_t t, s, u, i
     cdef bint solo = Count is Many and pack.solo
     cdef ivec counter = first_counter(job, draws) + <word>(first + n_steps) * GOLDEN
     cdef vec state = draws.state[0], running
