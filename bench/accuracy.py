@@ -1,6 +1,7 @@
 """Which libraries get the hard cases right. The cases and their answers are those of the tests."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import adapters
@@ -21,10 +22,12 @@ HARD_CASES = {
     "two closed classes": "long-two-classes",
     "an observation that no state emits": "impossible-one",
 }
+# The other adapters go round their libraries' checks of input, for speed.
+WITH_THEIR_CHECKS = ["hmmfast", "hmmlearn", "hmmlearn_scaling"]
 
 
 def verdict(name: str, operation: str, work: Workload, expected: object) -> str | None:
-    """ "right", or what went wrong. With nothing `expected`, a ValueError is right."""
+    """Either "right" or what went wrong. With nothing `expected`, a ValueError is right."""
     try:
         job = adapters.load(name).prepare(operation, work)
         if job is None:
@@ -46,7 +49,7 @@ def first_fault(name: str, work: Workload, answers: dict[str, object]) -> str:
     return faults[0] if faults else "right" if any(verdicts.values()) else ""
 
 
-def cases() -> dict[str, tuple[Workload, dict[str, object]]]:
+def hard_cases() -> dict[str, tuple[Workload, dict[str, object]]]:
     found = {}
     for title, name in HARD_CASES.items():
         problem = problem_named(name)
@@ -58,27 +61,21 @@ def cases() -> dict[str, tuple[Workload, dict[str, object]]]:
             "viterbi": truth.best_path,
         }
         found[title] = Workload(chain, problem.log_emit, problem.lengths), answers
-
-    refusal: dict[str, object] = {"score": None, "viterbi": None}
-    work = generate("functions", 2, [10])
-    found["logs in place of probabilities"] = (
-        work.with_params(transmat_=np.log(work.trans)),
-        refusal,
-    )
-    work = generate("categorical", 2, [10])
-    work.X[3] = N_SYMBOLS
-    found["a symbol beyond the alphabet"] = work, refusal
     return found
 
 
-def accuracy(names: list[str]) -> dict[str, dict[str, str]]:
-    # The Numba loop would read out of bounds on bad input, so it gets none.
+def bad_input() -> dict[str, tuple[Workload, dict[str, object]]]:
+    work, refusal = generate("categorical", 2, [10]), dict.fromkeys(["score", "viterbi"])
     return {
-        title: {
-            name: ""
-            if name == adapters.LOOP and answers["score"] is None
-            else first_fault(name, work, answers)
-            for name in names
-        }
-        for title, (work, answers) in cases().items()
+        "logs in place of probabilities": (work.with_params(transmat_=np.log(work.trans)), refusal),
+        "a symbol beyond the alphabet": (replace(work, X=work.X + N_SYMBOLS), refusal),
+    }
+
+
+@np.errstate(all="ignore")
+def accuracy(names: list[str]) -> dict[str, dict[str, str]]:
+    return {
+        title: {name: first_fault(name, *case) if name in judged else "" for name in names}
+        for cases, judged in [(hard_cases(), names), (bad_input(), WITH_THEIR_CHECKS)]
+        for title, case in cases.items()
     }

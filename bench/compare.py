@@ -107,9 +107,10 @@ def main() -> None:
     findings = list(report.summary(timings))
     session = Session(options.peers, options.seconds, options.longest, machine.CORES)
     for name in (part for part in options.parts if part in TARGETS):
-        print(f"measuring {name}", flush=True)
         try:
-            findings.extend(TARGETS[name](session))
+            for finding in TARGETS[name](session):
+                print(report.line(finding.row(), [72, 8, 12, 6]), flush=True)
+                findings.append(finding)
         except Disagreement as error:
             disagreements.append(f"{name}: {error}")
     verdicts = accuracy(names) if "accuracy" in options.parts else {}

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from unittest import mock
 
 import adapters
 import numpy as np
@@ -15,6 +16,7 @@ from measure import best_time, checked_job, ns_per_step
 from report import Finding
 
 import hmmfast
+from hmmfast import _pieces
 
 Findings = Iterator[Finding]
 COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
@@ -117,6 +119,7 @@ def other_families() -> Iterator[tuple[str, Workload]]:
         model.fit(little.X, little.lengths)
         params = {name: value for name, value in vars(model).items() if name.endswith("_")}
         del params["monitor_"]
+        params["n_features"] = model.n_features
         yield (
             f"{estimator} {options.get('covariance_type', '')}".strip(),
             replace(work, params=params),
@@ -180,6 +183,23 @@ def threads(session: Session) -> Findings:
         yield Finding(f"two threads against one, {shape}, {operation}", curve[1] / curve[2], 1.8)
 
 
+def unsplittable(session: Session) -> Findings:
+    """What the attempt to cut a chain costs when it never forgets, or does in places only."""
+    work = generate("functions", 4, [500_000])
+    silent = replace(work, X=np.where(np.arange(500_000)[:, None] // 20_000 % 6 == 1, 0.0, work.X))
+    chains = {
+        "the identity": work.with_params(transmat_=np.eye(4)),
+        "a cycle": work.with_params(transmat_=np.roll(np.eye(4), 1, axis=1)),
+        "left to right": one_way(work),
+        "silent stretches": silent.with_params(transmat_=(1 - 4e-5) * np.eye(4) + 1e-5),
+    }
+    for (name, chain), operation in itertools.product(chains.items(), OPERATIONS):
+        with mock.patch.object(_pieces, "ALWAYS_WHOLE", len(chain.X)):
+            serial = session.ours(operation, chain)
+        what = f"time over that of a serial run, {name}, {operation}"
+        yield Finding(what, session.ours(operation, chain) / serial, 1.3, at_most=True)
+
+
 def growth(session: Session) -> Findings:
     """One sequence of bytes with 8 states. Linear growth is a level time a step."""
     work = generate("categorical", 8, [10**6])
@@ -204,6 +224,7 @@ TARGETS = {
         sample,
         tiny_calls,
         threads,
+        unsplittable,
         growth,
     )
 }

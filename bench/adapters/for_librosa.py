@@ -16,5 +16,6 @@ def rough_ns(operation: str, work: Workload) -> float:
 def prepare(operation: str, work: Workload) -> Job | None:
     if operation != "viterbi" or work.estimator:
         return None
-    emit = np.exp(work.stacked - work.stacked.max(axis=2, keepdims=True)).swapaxes(1, 2)
+    top = work.stacked.max(axis=2, keepdims=True)  # it refuses values above 1
+    emit = np.exp(work.stacked - np.nan_to_num(top)).swapaxes(1, 2)
     return Job(lambda: librosa.sequence.viterbi(emit, work.trans, p_init=work.start))
