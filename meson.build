@@ -54,6 +54,17 @@ foreach name, module : modules
   )
 endforeach
 
+# The tagger's work on strings and tables, which gains nothing from wider vectors.
+foreach name : ['lattice', 'spelling']
+  py.extension_module(
+    name, 'hmmfast/_kernels' / name + '.pyx',
+    cython_args: cython_args,
+    c_args: c_args,
+    install: true,
+    subdir: 'hmmfast/_kernels',
+  )
+endforeach
+
 # NumPy ships its samplers as a static library, for extensions to link.
 py.extension_module(
   'poisson_draws', 'hmmfast/_kernels/poisson_draws.pyx',
