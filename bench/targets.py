@@ -14,6 +14,7 @@ from adapters import DEFAULT, OURS, for_hmmfast
 from cases import N_SYMBOLS, OPERATIONS, SHAPES, Workload, generate, ragged, workload
 from measure import best_time, checked_job, ns_per_step
 from report import Finding
+from tagger import against_tnt
 
 import hmmfast
 from hmmfast import _pieces
@@ -213,6 +214,10 @@ def growth(session: Session) -> Findings:
         yield Finding(what, curve[n] / curve[10**6], 1.3, at_most=True)
 
 
+def tagging(session: Session) -> Findings:
+    yield from against_tnt(session.seconds)
+
+
 TARGETS = {
     target.__name__: target
     for target in (
@@ -226,5 +231,6 @@ TARGETS = {
         threads,
         unsplittable,
         growth,
+        tagging,
     )
 }

@@ -30,23 +30,29 @@ def read(path: str, column: str) -> list[list[tuple[str, str]]]:
     return [sentence for sentence in sentences if sentence]
 
 
-parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("train", help="a CoNLL-U file, which may be gzipped")
-parser.add_argument("test", nargs="?", help="by default, the last tenth of the training file")
-parser.add_argument("--column", choices=["upos", "xpos"], default="upos")
-parser.add_argument("--text", help="a sentence to tag, with spaces between its words")
-args = parser.parse_args()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("train", help="a CoNLL-U file, which may be gzipped")
+    parser.add_argument("test", nargs="?", help="by default, the last tenth of the training file")
+    parser.add_argument("--column", choices=["upos", "xpos"], default="upos")
+    parser.add_argument("--text", help="a sentence to tag, with spaces between its words")
+    args = parser.parse_args()
 
-train = read(args.train, args.column)
-if args.test:
-    test = read(args.test, args.column)
-else:
-    cut = len(train) * 9 // 10
-    train, test = train[:cut], train[cut:]
-if not train or not test:
-    sys.exit("too few sentences: one is needed to train on, and one to test on")
+    train = read(args.train, args.column)
+    if args.test:
+        test = read(args.test, args.column)
+    else:
+        cut = len(train) * 9 // 10
+        train, test = train[:cut], train[cut:]
+    if not train or not test:
+        sys.exit("too few sentences: one is needed to train on, and one to test on")
 
-tagger = Tagger().fit(train)
-print(f"Trained on {len(train)} sentences; {tagger.accuracy(test):.2%} right on {len(test)} others")
-words = args.text.split() if args.text else [word for word, _ in test[0]]
-print(*(f"{word}/{tag}" for word, tag in tagger.tag(words)))
+    tagger = Tagger().fit(train)
+    accuracy = tagger.accuracy(test)
+    print(f"Trained on {len(train)} sentences; {accuracy:.2%} right on {len(test)} others")
+    words = args.text.split() if args.text else [word for word, _ in test[0]]
+    print(*(f"{word}/{tag}" for word, tag in tagger.tag(words)))
+
+
+if __name__ == "__main__":
+    main()

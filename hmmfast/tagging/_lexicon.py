@@ -11,9 +11,9 @@ from hmmfast.tagging._counts import Counts
 EPOCHS = 3
 LEARNING_RATE = 0.35
 DAMPING = 0.5  # AdaGrad's initial sum of squares
-GUESS_WEIGHT = 0.3  # how many sightings of a known word its spelling is worth
+GUESS_WEIGHT = 1.5  # of a known word's spelling, relative to the odds of a new tag
 # A candidate is at least this likely, relative to the word's likeliest tag.
-KNOWN_FLOOR = 0.005
+KNOWN_FLOOR = 0.003
 NEW_FLOOR = 0.02
 BROAD = 0.25  # the share of the tags above which a feature has weights for all
 BLOCK_SIZE = 1 << 20  # probabilities held at once
@@ -53,6 +53,10 @@ class Lexicon:
             [self.words[n] for n in commonest.tolist()], self._usual[commonest], self.n_tags
         )
         self._train()
+        # A guess counts in proportion to the odds that a word's second sighting has a new tag.
+        n_tags_of_twice_seen = np.diff(self._starts)[self.totals == 2]
+        _, same, different = np.bincount(n_tags_of_twice_seen, minlength=3).tolist()
+        self._guess_weight = GUESS_WEIGHT * (different + 1) / (same + 4)
 
     def _train(self) -> None:
         """Teach the guesser what a word's tag is when the corpus hasn't shown it.
@@ -86,10 +90,11 @@ class Lexicon:
         )
 
     def _known_block(self, first: int, stop: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        probs = GUESS_WEIGHT * self._guesser.guess(self.words[first:stop], self._usual[first:stop])
+        probs = self._guesser.guess(self.words[first:stop], self._usual[first:stop])
+        probs *= self._guess_weight
         entries = slice(self._starts[first], self._starts[stop])
         probs[self.word[entries] - first, self.tag[entries]] += self.count[entries]
-        probs /= self.totals[first:stop, None] + GUESS_WEIGHT
+        probs /= self.totals[first:stop, None] + self._guess_weight
         items, starts = lattice.shortlist(
             probs, self.shapes[first:stop], self.log_base, KNOWN_FLOOR
         )
