@@ -11,13 +11,19 @@ from cpython.object cimport PyObject
 from libc.math cimport INFINITY, exp, log, logf
 from libc.stdint cimport int32_t, int64_t
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void*)
+
 cdef enum:
     MOST_CANDIDATES = 16
     MOST_FINALISTS = 4
     N_GROUPS = 17       # by width, up to MOST_CANDIDATES and to the square of MOST_FINALISTS
     DENSE_FILL = 32     # a row is stored in full if it has seen one tag in so many
     GAP = 2             # boundaries between sentences, so that no trigram spans two
-    FEW_STEPS = 64      # below this, one call of the engine costs less than one for each width
+    NARROW = 4          # most runs have at most this many states
+    # Padding costs less than calls of the engine do: below these sizes, make one call, or two.
+    ONE_CALL_STEPS = 96
+    TWO_CALLS_STEPS = 1024
 
 cdef struct Candidate:
     int32_t tag
@@ -256,14 +262,16 @@ cdef class Lattice:
             widest = max(widest, width)
             if width == 1:
                 if step > first:
-                    if widest > 4:      # few runs are this wide, so they share two calls
+                    if widest > NARROW:     # few runs are this wide, so they share two calls
                         widest = 8 if widest <= 8 else MOST_CANDIDATES
                     runs[n, 0], runs[n, 1], runs[n, 2] = first, step, widest
                     n, overall = n + 1, max(overall, widest)
                 first, widest = step + 1, 1
         for step in range(n):
-            if self.counts.shape[0] < FEW_STEPS:
+            if self.counts.shape[0] < ONE_CALL_STEPS:
                 runs[step, 2] = overall
+            elif self.counts.shape[0] < TWO_CALLS_STEPS:
+                runs[step, 2] = overall if runs[step, 2] > NARROW else NARROW
             n_steps[runs[step, 2]] += runs[step, 1] - runs[step, 0]
             n_runs[runs[step, 2]] += 1
         for width in range(N_GROUPS):
@@ -321,8 +329,13 @@ cdef class Lattice:
     def tagged(self, list sentences, list tags):
         """Pair each word with the tag of its first candidate."""
         cdef Py_ssize_t step = GAP, k
-        cdef list sentence, out = []
+        cdef list sentence, pairs, out = []
         for sentence in sentences:
-            out.append([(sentence[k], tags[self.at(step + k).tag]) for k in range(len(sentence))])
+            pairs = sentence[:]
+            for k in range(len(pairs)):
+                pairs[k] = pair = (sentence[k], tags[self.at(step + k).tag])
+                if type(sentence[k]) is str:    # no cycle is possible: spare the collector
+                    PyObject_GC_UnTrack(<PyObject*>pair)
+            out.append(pairs)
             step += len(sentence) + GAP
         return out
