@@ -22,6 +22,7 @@ from hmmfast._functions import (
     score,
     viterbi,
 )
+from hmmfast._models import load, score_models
 from hmmfast._runtime import __version__, show_config
 
 __all__ = [
@@ -38,9 +39,11 @@ __all__ = [
     "filtered",
     "forward",
     "install_as_hmmlearn",
+    "load",
     "posteriors",
     "sample_paths",
     "score",
+    "score_models",
     "show_config",
     "viterbi",
 ]

@@ -13,11 +13,13 @@ from hmmfast import _engine, _hmmc, _markov
 from hmmfast._batch import Batch
 from hmmfast._chain import Chain
 from hmmfast._engine import Emitter
+from hmmfast._estimators import saving
 from hmmfast._estimators.hooks import Hooks, Rows, impossible, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._estimators.memo import remembered
 from hmmfast._families.family import Family
 from hmmfast._markov import States, Walk
+from hmmfast._model_file import FilePath
 from hmmfast._parameters import Floats, check_sums_to_one, log
 
 DECODER_ALGORITHMS = frozenset(("viterbi", "map"))
@@ -173,6 +175,16 @@ class Inference(Hooks):
         """
         self._require("transmat_")
         return _markov.stationary_distribution(self.transmat_)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model as JSON, from which `hmmfast.load` restores it bit for bit.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A file that is already there is replaced only once the new one is complete.
+        """
+        saving.save(self, path)
 
     @abstractmethod
     def _check(self) -> None:

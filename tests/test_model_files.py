@@ -1,0 +1,218 @@
+"""Model files give the model back, whole, or a refusal that names the cause."""
+
+import json
+import os
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from models import KINDS, LENGTHS, VARIATIONAL_KINDS, allow_early_stop, blank, by_hand, data
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+
+import hmmfast
+from hmmfast import _model_file, hmm
+from hmmfast.tagging import Tagger
+
+pytestmark = allow_early_stop
+
+CASINO = {
+    "format": 1,
+    "model": "CategoricalHMM",
+    "parameters": {
+        "startprob": [1, 0],
+        "transmat": [[0.9, 0.1], [0.2, 0.8]],
+        "emissionprob": [[0.5, 0.5], [0.1, 0.9]],
+    },
+}
+CORPUS = [[("dogs", "N"), ("bark", "V")], [("狗", "N"), ('"\n\udc80', "X"), ("bark", "N")]]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.json"
+
+
+def reloaded(model, path):
+    model.save(path)
+    json.loads(path.read_text("utf-8"), parse_constant=pytest.fail)  # standard JSON
+    return hmmfast.load(path)
+
+
+def bits(value):
+    if isinstance(value, np.random.RandomState):
+        return pickle.dumps(value.get_state())
+    if hasattr(value, "history"):
+        return vars(value)
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
+    return value
+
+
+def assert_identical(model, other):
+    assert type(model) is type(other)
+    ours, theirs = ({name: bits(v) for name, v in vars(m).items()} for m in (model, other))
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("kind", KINDS + VARIATIONAL_KINDS)
+def test_every_attribute_comes_back_and_training_goes_on_alike(kind, path):
+    X = data(kind) * (1e-3 if "Gaussian" in kind else 1)  # narrow, so that the defaults shrink
+    model = blank(kind, random_state=3, n_iter=4, tol=-np.inf).fit(X, LENGTHS)
+    loaded = reloaded(model, path)
+    assert_identical(model, loaded)
+    np.testing.assert_array_equal(model.sample(9)[0], loaded.sample(9)[0])
+    assert_identical(*(m.set_params(init_params="").fit(X, LENGTHS) for m in (model, loaded)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_models_built_by_hand(kind, path):
+    model = by_hand(kind, transmat_prior=np.arange(1.0, 10).reshape(3, 3), algorithm="map")
+    assert_identical(model, reloaded(model, path))
+
+
+def test_extreme_numbers_and_labels(path):
+    model = by_hand("Gaussian diag")
+    model.means_[0] = [5e-324, -0.0, 1e150, 0.1 + 0.2]
+    model.columns_ = ["=a", "größe", 'q"\n', ""]
+    assert_identical(model, reloaded(model, path))
+    assert "größe" in path.read_text("utf-8")
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_sparse_transitions_stay_sparse(form, path):
+    model, n = hmm.PoissonHMM(20_000), 20_000
+    model.startprob_, model.lambdas_ = np.full(n, 1 / n), np.linspace(1, 9, n)[:, None]
+    model.transmat_ = form(sparse.eye(n) / 3 + sparse.eye(n).tocsr()[::-1] * (2 / 3))
+    loaded = reloaded(model, path)
+    assert type(loaded.transmat_) is form
+    assert (loaded.transmat_ != model.transmat_).nnz == 0
+
+
+def test_the_tagger(path):
+    tagger = Tagger().fit(CORPUS)
+    loaded = reloaded(tagger, path)
+    np.testing.assert_equal(loaded.counts_, tagger.counts_)
+    assert loaded.tag(["cats", "bark"]) == tagger.tag(["cats", "bark"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_written_by_hand(encoding, path):
+    path.write_text(json.dumps(CASINO | {"alphabet": ["H", "T"]}, indent=1), encoding, None, "\r\n")
+    model = hmmfast.load(str(path))
+    assert model.alphabet_ == ["H", "T"]
+    assert model.score([[0], [1]]) == pytest.approx(np.log(0.5 * (0.9 * 0.5 + 0.1 * 0.9)))
+
+
+def changed(**parameters):
+    return CASINO | {"parameters": CASINO["parameters"] | parameters}
+
+
+STREAM = {"mt19937": [1] * 624, "position": 0, "has_gauss": 0, "gauss": 0.0}
+BAD_FILES = {
+    "cut short": b"",
+    "not JSON": pickle.dumps(CASINO),
+    "nested too deeply": b"[" * 1_000_000,
+    "'format' is given twice": b'{"format": 1, "format": 1}',
+    "not a model file": [1, 2],
+    "upgrade hmmfast": {"format": 2, "anything": "else"},
+    "whole number such as 1": CASINO | {"format": "1"},
+    "or Tagger, not 'os.system'": CASINO | {"model": "os.system"},
+    "unknown key 'setings'": CASINO | {"setings": {}},
+    "unknown key 'score'": changed(score=1),
+    "lacks 'startprob'": CASINO | {"parameters": {}},
+    "n_components=1000000000000": CASINO | {"settings": {"n_components": 10**12}},
+    "algorithm must be a string": CASINO | {"settings": {"algorithm": 1}},
+    "position must be": CASINO | {"settings": {"random_state": STREAM | {"position": 10**6}}},
+    "624 entries": CASINO | {"settings": {"random_state": STREAM | {"mt19937": [1]}}},
+    "row 1 sums to 0.9": changed(transmat=[[1, 0], [0.1, 0.8]]),
+    "transmat must be a rectangular": changed(transmat=[[1], [0.2, 0.8]]),
+    "startprob must hold numbers": changed(startprob=["0.5", "0.5"]),
+    "startprob must be finite": changed(startprob=[np.nan, 1]),
+    "every row": changed(transmat={"rows": [0, 10**12], "columns": [0, 0], "values": [1, 1]}),
+    "alphabet_ has 3 entries": CASINO | {"alphabet": ["a", "b", "c"]},
+    "distinct strings": CASINO | {"alphabet": ["a", "a"]},
+    "lacks 'tags'": {"format": 1, "model": "Tagger", "counts": {"words": []}},
+}
+
+
+@pytest.mark.parametrize("cause", BAD_FILES)
+def test_a_bad_file_is_refused_by_name(cause, path):
+    content = BAD_FILES[cause]
+    path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    with pytest.raises(ValueError, match=rf"model\.json: .*{cause}"):
+        hmmfast.load(path)
+
+
+def test_every_truncation_is_refused(path):
+    text = json.dumps(CASINO)
+    for size in range(len(text)):
+        path.write_text(text[:size])
+        with pytest.raises(ValueError, match="cut short"):
+            hmmfast.load(path)
+
+
+@pytest.mark.parametrize("kind", ["GMM full", "VariationalGaussian tied", "Multinomial", "Tagger"])
+def test_nonsense_anywhere_loads_or_raises_value_error(kind, path):
+    model = Tagger().fit(CORPUS) if kind == "Tagger" else blank(kind, n_iter=2).fit(data(kind))
+    model.save(path)
+    document, n_refused = json.loads(path.read_text("utf-8")), 0
+    for section in [document, *(part for part in document.values() if isinstance(part, dict))]:
+        for key, value in section.items():
+            for section[key] in (None, "x", -1, 10**400, 1.5, [], [[]], {}, [{}], [value]):
+                path.write_text(json.dumps(document))
+                try:
+                    hmmfast.load(path)
+                except ValueError:
+                    n_refused += 1
+            section[key] = value
+    assert n_refused > 50
+
+
+def test_the_size_limit_holds_both_ways(path, monkeypatch):
+    path.touch()
+    os.truncate(path, _model_file.MAX_BYTES + 1)
+    with pytest.raises(ValueError, match="limit of 256 MiB"):
+        hmmfast.load(path)
+    monkeypatch.setattr(_model_file, "MAX_BYTES", 100)
+    with pytest.raises(ValueError, match="limit"):
+        by_hand("Poisson").save(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    class Own(hmm.PoissonHMM):
+        pass
+
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    path.write_text("old")
+    mislabelled, patched = by_hand("Poisson"), by_hand("Poisson")
+    mislabelled.columns_, patched._compute_log_likelihood = ["one"], np.zeros_like
+    monkeypatch.setattr(os, "fsync", full_disk)
+    for model, error, cause in [
+        (blank("Poisson"), NotFittedError, "startprob_"),
+        (Tagger(), ValueError, "not fitted"),
+        (by_hand("Poisson", Own), TypeError, "use pickle"),
+        (patched, TypeError, "use pickle"),
+        (mislabelled, ValueError, "columns_ has 1"),
+        (by_hand("Poisson"), OSError, "No space"),
+    ]:
+        with pytest.raises(error, match=cause):
+            model.save(path)
+    assert [(file, file.read_text()) for file in path.parent.iterdir()] == [(path, "old")]
+    with pytest.raises(FileNotFoundError, match=r"absent/model\.json"):
+        by_hand("Poisson").save(path.parent / "absent" / "model.json")
+
+
+def test_saving_keeps_links_permissions_and_pipes(path, tmp_path):
+    model, link, pipe = by_hand("Poisson"), tmp_path / "link", tmp_path / "pipe"
+    path.touch(0o600)
+    link.symlink_to(path)
+    model.save(link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe)
+    threading.Thread(target=model.save, args=[pipe], daemon=True).start()
+    assert pipe.read_bytes() == path.read_bytes()
