@@ -12,6 +12,7 @@ import json
 import logging
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import adapters
@@ -99,11 +100,14 @@ def main() -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     logging.disable(logging.WARNING)
     names, peak = [OURS, *options.peers], machine.multiply_add_peak()
-    setting = machine.describe() | {"peak, billion multiply-adds a second": round(peak / 1e9, 1)}
 
     timings, disagreements = [], []
     if "grid" in options.parts:
         timings, disagreements = time_grid(chosen_cells(options), names, options.seconds, peak)
+    # A peak taken in a busy moment would flatter every cell, so take it twice.
+    peak = max(peak, machine.multiply_add_peak())
+    timings = [replace(timing, peak=peak) for timing in timings]
+    setting = machine.describe() | {"peak, billion multiply-adds a second": round(peak / 1e9, 1)}
     findings = list(report.summary(timings))
     session = Session(options.peers, options.seconds, options.longest, machine.CORES)
     for name in (part for part in options.parts if part in TARGETS):

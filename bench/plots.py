@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 from adapters import OURS, PEERS
-from cases import INTERFACES, OPERATIONS, SHAPES
-from matplotlib.colors import LogNorm
+from cases import OPERATIONS, SHAPES
+from matplotlib import cycler
+from matplotlib.colors import TABLEAU_COLORS, LogNorm
 from matplotlib.figure import Figure
 from report import BEST, Timing, speedups, text
 
@@ -36,7 +37,7 @@ def time_against_states(timings: list[Timing]) -> Figure:
 def speedup_by_cell(timings: list[Timing]) -> Figure:
     ratios = speedups(timings, BEST)
     states = sorted({cell.n_states for cell in ratios})
-    rows = [(interface, operation) for interface in INTERFACES for operation in OPERATIONS]
+    rows = list(dict.fromkeys((cell.interface, cell.operation) for cell in ratios))
     figure = Figure(figsize=(12, 6), layout="constrained")
     for axes, shape in zip(figure.subplots(1, len(SHAPES), sharey=True), SHAPES, strict=True):
         values = np.array(
@@ -55,8 +56,10 @@ def speedup_by_cell(timings: list[Timing]) -> Figure:
 def growth(axis: str, curves: dict[str, dict[int, float]]) -> Figure:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
+    # A colour for each operation, and a kind of line for each shape of data.
+    axes.set_prop_cycle(cycler(linestyle=["-", "--", ":"]) * cycler(color=list(TABLEAU_COLORS)[:4]))
     for name, curve in curves.items():
-        axes.loglog(list(curve), list(curve.values()), ".-", label=name)
+        axes.loglog(list(curve), list(curve.values()), marker=".", label=name)
     axes.set_xticks(list(curve), [f"{x:,}" for x in curve])
     axes.set_xticks([], minor=True)
     axes.set(xlabel=axis, ylabel="nanoseconds a step")
