@@ -19,9 +19,23 @@ dependencies = [
   dependency('openmp', required: get_option('openmp')),
 ]
 
+# The sanitizers' runtime has to be loaded before Python starts, as .ci/sanitize does.
+checked = get_option('checked')
+if checked
+  sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
+  # Without the pool, each array has its own bounds.
+  add_project_arguments(
+    sanitizers, '-DHMMFAST_POOL_BYTES=0', '-O1', '-g1', '-fno-omit-frame-pointer',
+    language: 'c',
+  )
+  add_project_link_arguments(sanitizers, language: 'c')
+endif
+
 cython_args = [
   '-3', '-I', meson.project_source_root(),
-  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+  '-X', 'boundscheck=@0@,wraparound=False,cdivision=True,initializedcheck=@0@'.format(
+    checked ? 'True' : 'False',
+  ),
 ]
 # Never -ffast-math: the numerical contract rests on IEEE arithmetic.
 c_args = cc.get_supported_arguments(
@@ -39,7 +53,9 @@ endif
 # Each module's source, and its flags. The driver is compiled once for each instruction set.
 modules = {'cpu': ['cpu', []]}
 foreach name, flags : instruction_sets
-  modules += {'driver_' + name: ['driver', flags]}
+  if name in get_option('instruction_sets')
+    modules += {'driver_' + name: ['driver', flags]}
+  endif
 endforeach
 
 foreach name, module : modules
@@ -84,9 +100,18 @@ py.extension_module(
   subdir: 'hmmfast',
 )
 
+# The Python files, the stubs and the public .pxd are shipped; the kernels' sources are not.
+list_unshipped = '''
+import pathlib, sys
+package = pathlib.Path(sys.argv[1])
+for path in package.rglob("*"):
+    if path.suffix not in (".py", ".pyi", ".typed") and not path.match("hmmfast/*.pxd"):
+        print(path.relative_to(package))
+'''
+unshipped = run_command(py, '-c', list_unshipped, meson.project_source_root() / 'hmmfast', check: true)
 install_subdir(
   'hmmfast',
   install_dir: py.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', '_kernels/__pycache__'],
+  exclude_files: unshipped.stdout().splitlines(),
 )

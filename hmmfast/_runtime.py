@@ -1,6 +1,6 @@
 """The kernels for this CPU, and the number of threads that they may use."""
 
-import importlib
+import importlib.util
 import math
 import operator
 import os
@@ -18,18 +18,26 @@ except ImportError as error:
 __version__ = "0.1.0"
 
 _LEVELS = {"baseline": 1, "avx2": 3, "avx512": 4}
-AVAILABLE = tuple(name for name, level in _LEVELS.items() if level <= cpu.level())
+_DRIVER = "hmmfast._kernels.driver_"
+AVAILABLE = tuple(
+    name
+    for name, level in _LEVELS.items()
+    if level <= cpu.level() and importlib.util.find_spec(_DRIVER + name)
+)
+if not AVAILABLE:
+    raise ImportError("this build of hmmfast has no kernels for this CPU; build them all")
 
 
 def load_kernels(instruction_set: str) -> object:
     """Import the driver compiled for one instruction set."""
     if instruction_set not in AVAILABLE:
-        reason = "this CPU lacks it" if instruction_set in _LEVELS else "there is no such set"
+        known = instruction_set in _LEVELS
+        reason = "this CPU or this build lacks it" if known else "there is no such set"
         raise ImportError(
             f"HMMFAST_ISA asks for {instruction_set!r}, but {reason}; "
             f"choose from {', '.join(AVAILABLE)}"
         )
-    return importlib.import_module(f"hmmfast._kernels.driver_{instruction_set}")
+    return importlib.import_module(_DRIVER + instruction_set)
 
 
 if TYPE_CHECKING:
@@ -86,6 +94,6 @@ def show_config() -> None:
     print(f"hmmfast {__version__}")
     print(
         f"instruction set: {kernels.__name__.rpartition('_')[2]} "
-        f"(this CPU has {', '.join(AVAILABLE)})"
+        f"(available: {', '.join(AVAILABLE)})"
     )
     print(f"threads: {thread_count()}" + ("" if cpu.has_openmp() else " (built without OpenMP)"))

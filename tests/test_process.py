@@ -106,6 +106,7 @@ def test_a_forked_child_works_after_its_parent_used_threads(python):
 
 
 @linux_only
+@pytest.mark.footprint
 def test_a_failed_allocation_is_a_memory_error(python):
     printed = python(
         code="""
@@ -122,6 +123,7 @@ def test_a_failed_allocation_is_a_memory_error(python):
 
 
 @linux_only
+@pytest.mark.footprint
 @pytest.mark.parametrize(
     ("function", "chain", "allowed_mb"),
     [
