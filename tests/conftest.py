@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 from contract import FUNCTIONS
-from hmmfast import _runtime
 from hypothesis import HealthCheck, settings
+
+from hmmfast import _runtime
 
 settings.register_profile(
     "seeded",

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import hmmfast
 import numpy as np
 import oracles
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+
+import hmmfast
 
 FUNCTIONS = ("score", "forward", "backward", "filtered", "posteriors", "viterbi", "expected_counts")
 

@@ -1,12 +1,13 @@
 """Every form of input gives the same answers, in the form that it came in."""
 
-import hmmfast
 import numpy as np
 import pytest
 from contract import assert_identical, assert_probs_close, dense, fields
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import RAGGED, band, per_step, random_problem
 from scipy import sparse
+
+import hmmfast
 
 PADDING = {"log_alpha": -np.inf, "log_beta": -np.inf, "probs": 0.0, "path": -1}
 FIELDS = {

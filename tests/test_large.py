@@ -1,6 +1,5 @@
 """Inputs too large for the reference, built so that the answer follows from a small one."""
 
-import hmmfast
 import numpy as np
 import oracles
 import pytest
@@ -14,6 +13,8 @@ from contract import (
 from numpy.testing import assert_array_equal
 from problems import RAGGED, band, random_problem, repeated, sticky
 from scipy import sparse
+
+import hmmfast
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import hmmfast
 import numpy as np
 import pytest
 from contract import FUNCTIONS, assert_identical
-from hmmfast import _runtime
 from problems import RAGGED, random_problem, repeated
+
+import hmmfast
+from hmmfast import _runtime
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's view of a process")
 

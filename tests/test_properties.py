@@ -1,6 +1,5 @@
 """Generated problems, enumeration of all paths, and identities that hold for any model."""
 
-import hmmfast
 import numpy as np
 import oracles
 import pytest
@@ -9,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import RAGGED, as_sparse, log_weights, random_problem, stochastic
+
+import hmmfast
 
 
 @st.composite
