@@ -4,9 +4,12 @@ import copy
 import logging
 import math
 import sys
+import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
+
+import numpy as np
 
 _log = logging.getLogger(__name__)
 
@@ -129,6 +132,38 @@ def train(
         raise
 
 
+def train_best(
+    model: Trainable,
+    initializers: Sequence[Callable[[], None]],
+    expect: Callable[[], tuple[Statistics, float]],
+) -> None:
+    """`train` from each start, and keep the one that ends highest, with its warnings.
+
+    An error leaves the model as it was. Ctrl-C leaves it at the best start that has finished.
+    """
+    if len(initializers) == 1:
+        return train(model, initializers[0], expect)
+    original, best, highest = Checkpoint(model), None, -math.inf
+    try:
+        for initialize in initializers:
+            original.restore(copies=True)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                train(model, initialize, expect)
+                trained = Checkpoint(model)
+                bound = model._compute_lower_bound(expect()[1])
+            if best is None or bound > highest:
+                best, highest, its_warnings = trained, bound, caught
+        for warning in {str(w.message): w.message for w in its_warnings}.values():
+            warnings.warn(warning, stacklevel=3)
+    except Exception:
+        best = original
+        raise
+    finally:
+        if best is not None:
+            best.restore()
+
+
 class Checkpoint:
     """A model's attributes at one moment. An M-step replaces arrays, so none need copying."""
 
@@ -137,7 +172,10 @@ class Checkpoint:
         progress = {**vars(monitor), "history": copy.copy(monitor.history)}
         self._saved = [(model, dict(vars(model))), (monitor, progress)]
 
-    def restore(self) -> None:
+    def restore(self, *, copies: bool = False) -> None:
+        """With `copies`, what is then done to the model in place leaves the checkpoint alone."""
         for owner, attributes in self._saved:
             vars(owner).clear()
-            vars(owner).update(attributes)
+            for name, value in attributes.items():
+                copied = copies and isinstance(value, (deque, np.ndarray))
+                vars(owner)[name] = copy.copy(value) if copied else value

@@ -21,9 +21,9 @@ def joined(batch: Batch) -> NDArray[Any]:
     return join(batch.arrays)
 
 
-def blocks(batch: Batch) -> Iterator[NDArray[Any]]:
+def blocks(batch: Batch, most_rows: int = _BLOCK_ENTRIES) -> Iterator[NDArray[Any]]:
     """The rows in cache-sized blocks: long arrays are cut and short ones are joined."""
-    size = max(_BLOCK_ENTRIES // batch.n_features, 256)
+    size = min(max(_BLOCK_ENTRIES // batch.n_features, 256), most_rows)
     waiting: list[NDArray[Any]] = []
     n_waiting = 0
     for array in batch.arrays:
@@ -51,23 +51,46 @@ def take(batch: Batch, indices: NDArray[np.integer[Any]]) -> NDArray[Any]:
     return join([arrays[n][indices[cuts[n] : cuts[n + 1]] - starts[n]] for n in used])
 
 
+def is_blank(rows: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which rows are all NaN."""
+    return np.asarray(np.einsum("td->t", np.isnan(rows), dtype=np.intp) == rows.shape[1])
+
+
 def mean(batch: Batch) -> NDArray[np.float64]:
-    """The (D,) mean of the rows."""
-    total = np.zeros(batch.n_features)
+    """The (D,) mean of the rows, leaving out NaN."""
+    total, count = np.zeros(batch.n_features), np.full(batch.n_features, batch.n_rows)
     for block in blocks(batch):
-        total += np.einsum("td->d", block.astype(np.float64, copy=False))
-    total /= batch.n_rows
+        part = np.einsum("td->d", block.astype(np.float64, copy=False))
+        if np.isnan(part).any():
+            part = np.einsum("td->d", _without_nan(block.astype(np.float64), count))
+        total += part
+    total /= np.where(count > 0, count, np.nan)
     return total
 
 
 def scatter(batch: Batch, centre: NDArray[np.float64], *, full: bool) -> NDArray[np.float64]:
-    """Σ (x − centre)(x − centre)ᵀ as (D, D) if `full`, or else its (D,) diagonal."""
+    """Σ (x − centre)(x − centre)ᵀ as (D, D) if `full`, or else its (D,) diagonal.
+
+    NaN is left out, and each feature is scaled up as if it had every row.
+    """
     n_features = batch.n_features
     total = np.zeros((n_features, n_features) if full else n_features)
+    count = np.full(n_features, batch.n_rows)
     for block in blocks(batch):
         centred = block - centre
+        if np.isnan(centred.max()):
+            centred = _without_nan(centred, count)
         if full and n_features > 1:
             total += centred.T @ centred
         else:  # BLAS would split a plain dot product among threads, and vary its last bits
             total += np.einsum("td,td->d", centred, centred)
+    growth = np.sqrt(batch.n_rows / np.where(count > 0, count, np.nan))
+    total *= np.outer(growth, growth) if full else growth**2
     return total
+
+
+def _without_nan(block: NDArray[np.float64], count: NDArray[np.intp]) -> NDArray[np.float64]:
+    """The block with zeros for NaN, which are taken off each feature's `count`."""
+    gaps = np.isnan(block)
+    count -= np.einsum("td->d", gaps, dtype=np.intp)
+    return np.where(gaps, 0, block)

@@ -28,7 +28,7 @@ def log_multivariate_normal_density(
     -------
     ndarray of shape (T, K)
     """
-    family = Gaussian(means, covars, covariance_type, len(np.asarray(means)))
+    family = Gaussian(means, covars, covariance_type, len(np.asarray(means)), missing=False)
     batch = Batch(np.asarray(X))
     family.check_columns(batch)
     return _engine.log_emissions(family.emitter, batch)

@@ -37,7 +37,7 @@ def their_class(kind):
 @every_kind
 def test_same_constructor(kind):
     ours, theirs = class_of(kind)().get_params(), their_class(kind)().get_params()
-    assert ours == {**theirs, "n_threads": None}
+    assert ours == {**theirs, "n_threads": None, "n_init": 1, "missing": "raise"}
     positional = [
         cls.__init__.__code__.co_varnames[: cls.__init__.__code__.co_argcount]
         for cls in (class_of(kind), their_class(kind))

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 
 from hmmfast import _rows
@@ -36,17 +36,22 @@ class BaseCategoricalHMM(AbstractHMM):
         batch = as_batch(X, lengths)
         return batch if batch.n_features == 1 else _flattened(batch)
 
+    def _is_missing(self, X: Rows) -> NDArray[np.bool_]:
+        return categorical.is_missing(X)
+
     def _family(self) -> Categorical:
         self._require("emissionprob_")
         table = categorical.checked_table(self.emissionprob_, self.n_components, self.n_features)
-        return Categorical(table)
+        return Categorical(table, self._marginalizes())
 
     def _check_and_set_n_features(self, X: Observations) -> None:
         if self.n_features is not None:
             check_integer("n_features", self.n_features, 1, MAX_SYMBOLS)
             if isinstance(X, Batch):  # the E-step checks each symbol as it reads it
                 return
-        self.n_features = categorical.alphabet_size(self._batch(X), self.n_features)
+        self.n_features = categorical.alphabet_size(
+            self._batch(X), self.n_features, self._marginalizes()
+        )
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         return self._with_chain_scalars(e=self.n_components * (self.n_features - 1))
@@ -76,7 +81,9 @@ class CategoricalHMM(BaseCategoricalHMM, BaseHMM):
     params, init_params : str
         Any of "s" (start), "t" (transitions) and "e" (emissions).
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose
-        As for `hmmfast.base.BaseHMM`; so are `implementation` and `n_threads`.
+        As for `hmmfast.base.BaseHMM`.
+    implementation, n_threads, n_init, missing
+        Likewise.
 
     Attributes
     ----------
@@ -110,6 +117,8 @@ class CategoricalHMM(BaseCategoricalHMM, BaseHMM):
         init_params: str = "ste",
         implementation: str = "log",
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -124,6 +133,8 @@ class CategoricalHMM(BaseCategoricalHMM, BaseHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
         self.emissionprob_prior = emissionprob_prior
         self.n_features = n_features
@@ -164,7 +175,9 @@ class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
     params, init_params : str
         Any of "s" (start), "t" (transitions) and "e" (emissions).
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose
-        As for `hmmfast.base.VariationalBaseHMM`; so are `implementation` and `n_threads`.
+        As for `hmmfast.base.VariationalBaseHMM`.
+    implementation, n_threads, n_init, missing
+        Likewise.
 
     Attributes
     ----------
@@ -195,6 +208,8 @@ class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
         implementation: str = "log",
         *,
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -209,6 +224,8 @@ class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
         self.emissionprob_prior = emissionprob_prior
         self.n_features = n_features
@@ -220,7 +237,7 @@ class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
             self.emissionprob_prior_ = self._prior("emissionprob_prior", 1 / self.n_features, shape)
             self.emissionprob_posterior_ = random_counts(
                 self.emissionprob_prior_,
-                self._batch(X).n_rows / self.n_components,
+                self._start_from(X).batch.n_rows / self.n_components,
                 check_random_state(self.random_state),
             )
 
@@ -248,20 +265,27 @@ class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
 
     def _estep_family(self) -> Categorical:
         log_table = self._relative_log_weights()[0]
-        return Categorical(np.exp(np.where(log_table < _LOG_UNDERFLOW, -np.inf, log_table)))
+        return Categorical(
+            np.exp(np.where(log_table < _LOG_UNDERFLOW, -np.inf, log_table)), self._marginalizes()
+        )
 
     def _subnorm_log_emissions(self, X: Rows) -> Floats:
-        return categorical.look_up(self.emissionprob_log_subnorm_, self._batch(X))
+        return categorical.look_up(
+            self.emissionprob_log_subnorm_, self._batch(X), self._marginalizes()
+        )
 
     def _expect_fused(self, stats: Statistics, family: Family, batch: Batch) -> float:
         log_table, peaks = self._relative_log_weights()
         # A weight that underflows cannot matter if a path loses much less by a detour through
-        # the symbol's best state, which changes at most two transitions.
+        # the symbol's best state, which changes at most two transitions. A known state allows
+        # no detour.
         detour = 2 * max(np.ptp(self._estep_log_trans()), np.ptp(self._log_weights("startprob_")))
-        matters = log_table > _LOG_NEGLIGIBLE - detour
+        matters = (log_table > _LOG_NEGLIGIBLE - detour) | (self._known.states is not None)
         before = stats["obs"]
         if (matters & (log_table < _LOG_UNDERFLOW)).any():
-            log_emissions = Batch(categorical.look_up(log_table, batch), batch.lengths)
+            log_emissions = Batch(
+                categorical.look_up(log_table, batch, self._marginalizes()), batch.lengths
+            )
             log_prob = self._expect_given(stats, family, batch, log_emissions)
         else:
             log_prob = super()._expect_fused(stats, family, batch)

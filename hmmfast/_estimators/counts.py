@@ -23,7 +23,9 @@ class PoissonHMM(BaseHMM):
     params, init_params : str
         Any of "s" (start), "t" (transitions) and "l" (rates).
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose
-        As for `hmmfast.base.BaseHMM`; so are `implementation` and `n_threads`.
+        As for `hmmfast.base.BaseHMM`.
+    implementation, n_threads, n_init, missing
+        Likewise.
 
     Attributes
     ----------
@@ -52,6 +54,8 @@ class PoissonHMM(BaseHMM):
         implementation: str = "log",
         *,
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -66,13 +70,20 @@ class PoissonHMM(BaseHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
         self.lambdas_prior = lambdas_prior
         self.lambdas_weight = lambdas_weight
 
     def _family(self) -> Poisson:
         self._require("lambdas_")
-        return Poisson(self.lambdas_, self.n_components, getattr(self, "n_features", None))
+        return Poisson(
+            self.lambdas_,
+            self.n_components,
+            getattr(self, "n_features", None),
+            self._marginalizes(),
+        )
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         return self._with_chain_scalars(l=self.n_components * self.n_features)
@@ -81,7 +92,10 @@ class PoissonHMM(BaseHMM):
         super()._init(X, lengths)
         rng = self._keep_random_stream()
         if self._needs_init("l", "lambdas_"):
-            self.lambdas_ = poisson.random_rates(self._batch(X), self.n_components, rng)
+            batch = self._start_from(X).batch
+            self.lambdas_ = poisson.random_rates(
+                batch, self.n_components, rng, self._marginalizes()
+            )
 
     def _check(self) -> None:
         super()._check()
@@ -107,7 +121,9 @@ class MultinomialHMM(BaseHMM):
     params, init_params : str
         Any of "s" (start), "t" (transitions) and "e" (emissions).
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose
-        As for `hmmfast.base.BaseHMM`; so are `implementation` and `n_threads`.
+        As for `hmmfast.base.BaseHMM`.
+    implementation, n_threads, n_init, missing
+        Likewise.
 
     Attributes
     ----------
@@ -117,7 +133,7 @@ class MultinomialHMM(BaseHMM):
 
     emissionprob_: Floats
 
-    _parameter_names = (*BaseHMM._parameter_names, "emissionprob_", "n_features")
+    _parameter_names = (*BaseHMM._parameter_names, "emissionprob_", "n_features", "_total")
 
     def __init__(
         self,
@@ -135,6 +151,8 @@ class MultinomialHMM(BaseHMM):
         implementation: str = "log",
         *,
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -149,14 +167,20 @@ class MultinomialHMM(BaseHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
         self.n_trials = n_trials
+
+    @property
+    def _total(self) -> int:
+        return multinomial.common_total(self.n_trials) if self._marginalizes() else 0
 
     def _family(self) -> Multinomial:
         self._require("emissionprob_")
         n_symbols = getattr(self, "n_features", None)
         table = categorical.checked_table(self.emissionprob_, self.n_components, n_symbols)
-        return Multinomial(table, self.n_trials)
+        return Multinomial(table, self.n_trials, self._marginalizes())
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         return self._with_chain_scalars(e=self.n_components * (self.n_features - 1))
@@ -165,7 +189,7 @@ class MultinomialHMM(BaseHMM):
         batch = self._batch(X)
         multinomial.refuse_one_column(batch)
         super()._check_and_set_n_features(batch)
-        self.n_trials = multinomial.trials(batch, self.n_trials)
+        self.n_trials = multinomial.trials(batch, self.n_trials, self._marginalizes())
 
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         super()._init(X, lengths)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast._em import Statistics
-from hmmfast._estimators.clusters import k_means, rows_to_cluster
+from hmmfast._estimators.clusters import cluster
 from hmmfast._estimators.inputs import Observations
 from hmmfast._estimators.point import BaseHMM
 from hmmfast._estimators.training import AbstractHMM
@@ -41,7 +41,13 @@ class BaseGaussianHMM(AbstractHMM):
 
     def _family(self) -> Gaussian:
         self._require("means_", "_covars_")
-        return Gaussian(self.means_, self._covars_, self.covariance_type, self.n_components)
+        return Gaussian(
+            self.means_,
+            self._covars_,
+            self.covariance_type,
+            self.n_components,
+            self._marginalizes(),
+        )
 
     def _covariance_scalars(self) -> int:
         n_sets = 1 if self.covariance_type == "tied" else self.n_components
@@ -65,7 +71,9 @@ class GaussianHMM(BaseGaussianHMM, BaseHMM):
     params, init_params : str
         Any of "s" (start), "t" (transitions), "m" (means) and "c" (covariances).
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose
-        As for `hmmfast.base.BaseHMM`; so are `implementation` and `n_threads`.
+        As for `hmmfast.base.BaseHMM`.
+    implementation, n_threads, n_init, missing
+        Likewise.
 
     Attributes
     ----------
@@ -111,6 +119,8 @@ class GaussianHMM(BaseGaussianHMM, BaseHMM):
         implementation: str = "log",
         *,
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -125,6 +135,8 @@ class GaussianHMM(BaseGaussianHMM, BaseHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
         self.covariance_type = covariance_type
         self.min_covar = min_covar
@@ -139,15 +151,14 @@ class GaussianHMM(BaseGaussianHMM, BaseHMM):
 
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         super()._init(X, lengths)
-        batch, n_states = self._batch(X), self.n_components
-        variances, self._variance_floor = scale.measure(batch)
+        start, n_states, missing = self._start_from(X), self.n_components, self._marginalizes()
+        variances, self._variance_floor = scale.measure(start.batch)
         self._default_covars_prior = scale.shrink(scale.COVARS_PRIOR, variances)
         if self._needs_init("m", "means_"):
-            rows = rows_to_cluster(batch, n_states, self.random_state)
-            self.means_ = k_means(rows, n_states, self.random_state)[0]
+            self.means_ = cluster(start, n_states, self.random_state, missing)[1]
         if self._needs_init("c", "covars_"):
             template = gaussian.initial_covariance(
-                batch, self.covariance_type, self.min_covar, self._variance_floor
+                start.batch, self.covariance_type, self.min_covar, self._variance_floor, missing
             )
             self.covars_ = covariance.from_template(template, self.covariance_type, n_states)
 
@@ -167,7 +178,7 @@ class GaussianHMM(BaseGaussianHMM, BaseHMM):
             self._covars_ = gaussian.reestimate_covars(
                 self._covars_,
                 self.covariance_type,
-                moments.total,
+                moments.counts,
                 moments.scatter(self.means_, prior, weight),
                 self._covars_prior_for(moments),
                 self.covars_weight,

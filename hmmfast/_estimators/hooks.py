@@ -20,6 +20,7 @@ from hmmfast._batch import Batch
 from hmmfast._chain import Chain
 from hmmfast._em import Statistics, add_statistics
 from hmmfast._estimators.inputs import Observations, as_batch
+from hmmfast._estimators.known import Known, Labels
 from hmmfast._families.family import Family
 from hmmfast._markov import States, Walk
 from hmmfast._parameters import Floats
@@ -54,12 +55,22 @@ def overrides(model: object, names: tuple[str, ...]) -> bool:
     return False
 
 
-def impossible(sequence: int, step: int) -> ValueError:
+def impossible(sequence: int, step: int, labelled: bool = False) -> ValueError:
     """The error for a sequence that has no states to give."""
+    if labelled:
+        return ValueError(
+            f"Sequence {sequence} is impossible under the model with the given states: "
+            f"no path that agrees with them can reach step {step} and emit its observation"
+        )
     return ValueError(
         f"Sequence {sequence} is impossible under the model: "
         f"no state that can be reached at step {step} can emit its observation"
     )
+
+
+def _agrees_with(states: Labels, n_states: int) -> NDArray[np.bool_]:
+    agrees: NDArray[np.bool_] = (states[:, None] < 0) | (states[:, None] == np.arange(n_states))
+    return agrees
 
 
 class Hooks(BaseEstimator):  # type: ignore[misc]
@@ -70,6 +81,9 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     implementation: str
     transmat_: Any
     n_threads: int | None = None  # also for models pickled by hmmlearn
+    missing: str = "raise"
+    #: The known states of the sequence that `_fit_log` is about to be given.
+    _sequence_states: Labels | None = None
 
     #: The hooks that replace the emission densities, and those that do so in the E-step.
     _emission_hooks: ClassVar[tuple[str, ...]] = LIKELIHOOD
@@ -97,6 +111,15 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
 
     def _batch(self, X: Observations, lengths: ArrayLike | None = None) -> Batch:
         return as_batch(X, lengths)
+
+    def _marginalizes(self) -> bool:
+        if self.missing not in ("raise", "marginalize"):
+            raise ValueError(f"missing must be 'raise' or 'marginalize', not {self.missing!r}")
+        return self.missing == "marginalize"
+
+    def _is_missing(self, X: Rows) -> NDArray[np.bool_]:
+        missing: NDArray[np.bool_] = np.isnan(X)
+        return missing
 
     # Emissions
 
@@ -140,8 +163,15 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     def _emissions_through_hooks(self, batch: Batch, hook: Callable[[Rows], Floats]) -> Batch:
         """The log-likelihoods that `hook` gives, a sequence at a time, for the engine to take."""
         empty = np.empty((0, self.n_components))
-        lattices = [np.asarray(hook(X)) if len(X) else empty for X in _rows.sequences(batch)]
+        lattices = [self._hooked(hook, X) if len(X) else empty for X in _rows.sequences(batch)]
         return _hmmc.given_emissions(lattices, self.n_components)
+
+    def _hooked(self, hook: Callable[[Rows], Floats], X: Rows) -> Floats:
+        """`hook(X)`. It need not know that a row without values has likelihood 1."""
+        logs = np.asarray(hook(X))
+        if self._marginalizes():
+            return np.where(self._is_missing(X).all(axis=1, keepdims=True), 0, logs)
+        return logs
 
     # Sampling
 
@@ -181,7 +211,10 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     def _fit_log(self, X: Rows) -> Lattices:
         """One sequence's lattices, in logarithms."""
         chain = self._estep_chain()
-        log_frameprob = np.asarray(self._estep_log_likelihood(X))
+        log_frameprob = self._hooked(self._estep_log_likelihood, X)
+        if self._sequence_states is not None:
+            allowed = _agrees_with(self._sequence_states, self.n_components)
+            log_frameprob = np.where(allowed, log_frameprob, -np.inf)
         batch = _hmmc.given_emissions(log_frameprob, self.n_components)
         log_prob, forward = _engine.forward(chain, _engine.GIVEN, batch, self.n_threads)
         _, backward = _engine.backward(chain, _engine.GIVEN, batch, self.n_threads)
@@ -254,19 +287,38 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
                 stats, X, lattice, posteriors, fwdlattice, bwdlattice
             )
 
-    def _expect_through_hooks(self, stats: Statistics, batch: Batch) -> float:
+    @abstractmethod
+    def _initialize_sufficient_statistics(self) -> Statistics: ...
+
+    def _expect_through_hooks(self, stats: Statistics, batch: Batch, known: Known) -> float:
         """Add every sequence to `stats`, and return their log-likelihood."""
-        fit_sequence = getattr(self, f"_fit_{self.implementation}")
-        total = 0.0
+        total, stop = 0.0, 0
         for n, X in enumerate(_rows.sequences(batch)):
-            if len(X) == 0:
+            rows = slice(stop, stop := stop + len(X))
+            weight = 1.0 if known.weights is None else float(known.weights[n])
+            if len(X) == 0 or weight == 0:
                 continue
-            lattice, log_prob, posteriors, forward, backward = fit_sequence(X)
-            if log_prob == -np.inf:
-                raise impossible(n, int(np.isneginf(self._fit_log(X)[3]).all(axis=1).argmax()))
-            self._accumulate_sufficient_statistics(stats, X, lattice, posteriors, forward, backward)
-            total += log_prob
+            own = stats if weight == 1 else self._initialize_sufficient_statistics()
+            self._sequence_states = None if known.states is None else known.states[rows]
+            try:
+                total += weight * self._expect_sequence(own, X, n)
+            finally:
+                del self._sequence_states
+            if weight != 1:
+                empty = self._initialize_sufficient_statistics()
+                add_statistics(stats, {name: weight * (own[name] - empty[name]) for name in empty})
         return total
+
+    def _expect_sequence(self, stats: Statistics, X: Rows, n: int) -> float:
+        states = self._sequence_states
+        lattice, log_prob, posteriors, *lattices = getattr(self, f"_fit_{self.implementation}")(X)
+        if log_prob == -np.inf:
+            step = int(np.isneginf(self._fit_log(X)[3]).all(axis=1).argmax())
+            raise impossible(n, step, states is not None and bool(states[: step + 1].max() >= 0))
+        if states is not None and posteriors[~_agrees_with(states, self.n_components)].any():
+            raise ValueError(f"{type(self).__name__} has posteriors of its own that ignore states")
+        self._accumulate_sufficient_statistics(stats, X, lattice, posteriors, *lattices)
+        return float(log_prob)
 
     # Decoding
 

@@ -16,6 +16,7 @@ from hmmfast._engine import Emitter
 from hmmfast._estimators import saving
 from hmmfast._estimators.hooks import Hooks, Rows, impossible, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
+from hmmfast._estimators.known import Labels
 from hmmfast._estimators.memo import remembered
 from hmmfast._families.family import Family
 from hmmfast._markov import States, Walk
@@ -33,7 +34,12 @@ class Inference(Hooks):
     random_state: Any
 
     #: The attributes that `_chain` and `_family` read.
-    _parameter_names: ClassVar[tuple[str, ...]] = ("n_components", "startprob_", "transmat_")
+    _parameter_names: ClassVar[tuple[str, ...]] = (
+        "n_components",
+        "startprob_",
+        "transmat_",
+        "missing",
+    )
 
     def score(self, X: Observations, lengths: ArrayLike | None = None) -> float:
         """Compute log P(X), summed over the sequences.
@@ -275,10 +281,14 @@ def _total(log_probs: Floats) -> float:
     return float(log_probs[0] if len(log_probs) == 1 else log_probs.sum())
 
 
-def possible_total(log_probs: Floats, chain: Chain, emitter: Emitter, batch: Batch) -> float:
+def possible_total(
+    log_probs: Floats, chain: Chain, emitter: Emitter, batch: Batch, states: Labels | None = None
+) -> float:
     """The sum of the sequences' log-probabilities, or the error for the first impossible one."""
     total = _total(log_probs)
     if total == -np.inf:
         sequence = int(log_probs.argmin())
-        raise impossible(sequence, _engine.first_impossible_step(chain, emitter, batch, sequence))
+        step = _engine.first_impossible_step(chain, emitter, batch, sequence, states)
+        unlabelled = _engine.score(chain, emitter, Batch(batch.sequence(sequence)[: step + 1]))
+        raise impossible(sequence, step, labelled=bool(unlabelled[0] > -np.inf))
     return total

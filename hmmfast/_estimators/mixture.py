@@ -10,10 +10,11 @@ from sklearn.utils import check_random_state
 from hmmfast import _rows
 from hmmfast._batch import Batch
 from hmmfast._em import Statistics
-from hmmfast._estimators.clusters import k_means, rows_to_cluster
+from hmmfast._estimators.clusters import cluster, k_means
 from hmmfast._estimators.hooks import LIKELIHOOD, Rows, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._estimators.point import BaseHMM
+from hmmfast._estimators.starts import Start
 from hmmfast._families import covariance, gaussian, mixture, scale
 from hmmfast._families.family import Family
 from hmmfast._families.mixture import Mixture
@@ -46,7 +47,9 @@ class GMMHMM(BaseHMM):
     params, init_params : str
         Any of "s" (start), "t" (transitions), "m" (means), "c" (covariances) and "w" (weights).
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose
-        As for `hmmfast.base.BaseHMM`; so are `implementation` and `n_threads`.
+        As for `hmmfast.base.BaseHMM`.
+    implementation, n_threads, n_init, missing
+        Likewise.
 
     Attributes
     ----------
@@ -95,6 +98,8 @@ class GMMHMM(BaseHMM):
         implementation: str = "log",
         *,
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -109,6 +114,8 @@ class GMMHMM(BaseHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
         self.n_mix = n_mix
         self.min_covar = min_covar
@@ -122,7 +129,9 @@ class GMMHMM(BaseHMM):
     def _family(self) -> Mixture:
         self._require("weights_", "means_", "covars_")
         parameters = self.weights_, self.means_, self.covars_
-        return Mixture(*parameters, self.covariance_type, self.n_components, self.n_mix)
+        return Mixture(
+            *parameters, self.covariance_type, self.n_components, self.n_mix, self._marginalizes()
+        )
 
     def _compute_log_weighted_gaussian_densities(self, X: Rows, i_comp: int) -> Floats:
         """The (T, C) log P(X[t], component given state `i_comp`)."""
@@ -161,30 +170,31 @@ class GMMHMM(BaseHMM):
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         check_integer("n_mix", self.n_mix, 1)
         super()._init(X, lengths)
-        batch, shape = self._batch(X), (self.n_components, self.n_mix)
-        self._variance_floor = scale.measure(batch)[1]
+        start, shape = self._start_from(X), (self.n_components, self.n_mix)
+        self._variance_floor = scale.measure(start.batch)[1]
         if self._needs_init("w", "weights_"):
             self.weights_ = np.full(shape, 1 / self.n_mix)
         if self._needs_init("m", "means_"):
-            self.means_ = self._initial_means(batch)
+            self.means_ = self._initial_means(start)
         if self._needs_init("c", "covars_"):
-            template = self._initial_covariance(batch, self.covariance_type)
+            template = self._initial_covariance(start.batch, self.covariance_type)
             self.covars_ = mixture.from_template(template, self.covariance_type, *shape)
 
     def _initial_covariance(self, batch: Batch, covariance_type: str) -> Floats:
-        floor = self._variance_floor
-        return gaussian.initial_covariance(batch, covariance_type, self.min_covar, floor)
+        floor, missing = self._variance_floor, self._marginalizes()
+        return gaussian.initial_covariance(batch, covariance_type, self.min_covar, floor, missing)
 
-    def _initial_means(self, batch: Batch) -> Floats:
+    def _initial_means(self, start: Start) -> Floats:
         """Cluster the rows into states, and each state's rows into components."""
-        rows = rows_to_cluster(batch, self.n_components * self.n_mix, self.random_state)
-        centres, labels = k_means(rows, self.n_components, self.random_state)
+        rows, centres, labels = cluster(
+            start, self.n_components, self.random_state, self._marginalizes(), self.n_mix
+        )
         rng = check_random_state(self.random_state)
 
         def component_means(own_rows: Rows) -> Floats:
             if len(own_rows) >= self.n_mix:
                 return k_means(own_rows, self.n_mix, self.random_state)[0]
-            spread = self._initial_covariance(batch, "full")
+            spread = self._initial_covariance(start.batch, "full")
             return np.array(rng.multivariate_normal(centres.mean(0), spread, self.n_mix, "ignore"))
 
         return np.array([component_means(rows[labels == k]) for k in range(self.n_components)])
@@ -211,7 +221,8 @@ class GMMHMM(BaseHMM):
             weights_prior = broadcast("weights_prior", self.weights_prior, count.shape)
             self.weights_ = dirichlet_mode(self.weights_, count, weights_prior)
         if "m" in self.params:
-            self.means_ = ratio_or(self.means_, stats["m_n"], count[..., None] + weight)
+            observed = stats.get("observed", count[..., None])
+            self.means_ = ratio_or(self.means_, stats["m_n"], observed + weight)
         if "c" in self.params:
             self.covars_ = mixture.reestimate_covars(
                 self.covars_,

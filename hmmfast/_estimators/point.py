@@ -14,6 +14,7 @@ from hmmfast._chain import Chain
 from hmmfast._em import Statistics
 from hmmfast._estimators.hooks import overrides
 from hmmfast._estimators.inputs import Observations
+from hmmfast._estimators.starts import Start
 from hmmfast._estimators.training import AbstractHMM
 from hmmfast._parameters import NO_EVIDENCE, Floats, log
 
@@ -50,6 +51,10 @@ class BaseHMM(AbstractHMM):
         Changes no result, only the form of the lattices that a subclass's hooks are shown.
     n_threads : int, optional
         By default, the cores that the process may use.
+    n_init : int
+        `fit` runs EM from this many starts, and keeps the best.
+    missing : {"raise", "marginalize"}
+        Whether NaN, or −1 among symbols, is an error or stands for a value that was not observed.
 
     Attributes
     ----------
@@ -78,6 +83,8 @@ class BaseHMM(AbstractHMM):
         implementation: str = "log",
         *,
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -92,6 +99,8 @@ class BaseHMM(AbstractHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
 
     def aic(self, X: Observations, lengths: ArrayLike | None = None) -> float:
@@ -124,6 +133,12 @@ class BaseHMM(AbstractHMM):
             self.startprob_ = rng.dirichlet(concentrations)
         if self._needs_init("t", "transmat_"):
             self.transmat_ = rng.dirichlet(concentrations, self.n_components)
+
+    def _set_transitions(self, trans: Floats, start: Start) -> None:
+        if "s" in start.fresh:
+            self.startprob_ = np.full(self.n_components, 1 / self.n_components)
+        if "t" in start.fresh:
+            self.transmat_ = trans
 
     def _check(self) -> None:
         self._chain(normalized=True)

@@ -1,8 +1,10 @@
 """Fitting: what every estimator gives the EM loop."""
 
-import logging
+import copy
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,20 +17,23 @@ from sklearn.utils import check_random_state
 from hmmfast import _engine, _rows
 from hmmfast._batch import Batch
 from hmmfast._chain import MAX_SPARSE_STATES, MAX_STATES
-from hmmfast._em import ConvergenceMonitor, Statistics, add_statistics, train
+from hmmfast._em import ConvergenceMonitor, Statistics, add_statistics, train_best
+from hmmfast._estimators import starts
 from hmmfast._estimators.hooks import LATTICES, TRAINING_DATA, overrides
-from hmmfast._estimators.inference import Inference, possible_total
+from hmmfast._estimators.inference import possible_total
+from hmmfast._estimators.initialization import Initialization
 from hmmfast._estimators.inputs import Observations, check_integer
+from hmmfast._estimators.known import Known
 from hmmfast._families.family import Family
 
-_log = logging.getLogger("hmmfast.base")
 
-
-class AbstractHMM(Inference):
+class AbstractHMM(Initialization):
     """The common ground of training by maximum likelihood and by variational inference."""
 
-    n_features: Any
     converged_: bool
+    n_init: int = 1  # also for models pickled by hmmlearn
+    #: Set during an E-step, since the hooks' arguments have no room for it.
+    _known = Known()
 
     def __init__(
         self,
@@ -44,6 +49,8 @@ class AbstractHMM(Inference):
         init_params: str,
         implementation: str,
         n_threads: int | None,
+        n_init: int,
+        missing: str,
     ) -> None:
         self.n_components = n_components
         self.startprob_prior = startprob_prior
@@ -57,6 +64,8 @@ class AbstractHMM(Inference):
         self.init_params = init_params
         self.implementation = implementation
         self.n_threads = n_threads
+        self.n_init = n_init
+        self.missing = missing
         self.monitor_ = ConvergenceMonitor(tol, n_iter, verbose)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -65,7 +74,14 @@ class AbstractHMM(Inference):
         if name in ("tol", "n_iter", "verbose") and "monitor_" in vars(self):
             setattr(self.monitor_, name, value)
 
-    def fit(self, X: Observations, lengths: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Observations,
+        lengths: ArrayLike | None = None,
+        *,
+        states: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Estimate the parameters by expectation-maximisation.
 
         Those named in `init_params`, and any that are not set, are initialised first. An error
@@ -77,6 +93,11 @@ class AbstractHMM(Inference):
             The sequences, end to end or one an entry.
         lengths : array_like of shape (n_sequences,), optional
             The lengths of sequences that lie end to end. By default there is one sequence.
+        states : array_like of shape (n_samples,), or a list for a list, optional
+            The state of each row, or −1 where it is unknown. EM then maximises
+            P(X, known states), and starts from the rows whose states are known.
+        sample_weight : array_like of shape (n_sequences,), optional
+            How many times each sequence counts.
 
         Returns
         -------
@@ -91,13 +112,17 @@ class AbstractHMM(Inference):
         batch = self._batch(X, lengths)
         if batch.n_rows == 0:
             raise ValueError("X has no rows to fit")
+        known = Known.checked(batch, self.n_components, states, sample_weight)
         data = _rows.joined(batch) if overrides(self, TRAINING_DATA) else batch
 
-        def initialize() -> None:
-            self._init(data, batch.lengths)
-            self._check()
+        def expect() -> tuple[Statistics, float]:
+            self._known = known
+            try:
+                return self._do_estep(data, batch.lengths)
+            finally:
+                del self._known
 
-        train(self, initialize, lambda: self._do_estep(data, batch.lengths))
+        train_best(self, self._initializers(data, batch, known), expect)
         if not self.converged_ and self.monitor_.iter == self.n_iter > 0:
             warnings.warn(
                 f"EM stopped at n_iter={self.n_iter} before its gain fell below tol={self.tol}; "
@@ -107,11 +132,33 @@ class AbstractHMM(Inference):
             )
         return self
 
+    def _initializers(
+        self, data: Observations, batch: Batch, known: Known
+    ) -> list[Callable[[], None]]:
+        """For each of the `n_init` starts, a function that sets the model's parameters."""
+        n_states = self.n_components
+        with_trans = "t" in self.init_params or not self._has_sparse_transitions()
+        first = starts.first(batch, known, n_states, with_trans=with_trans)
+        initialize = partial(self._initialize, data, batch.lengths)
+        if self.n_init == 1:
+            return [partial(initialize, first)]
+        # A copy, so that the first start is the one that n_init=1 makes.
+        rng = RandomState(copy.deepcopy(check_random_state(self.random_state)).randint(2**31))
+        others = starts.varied(first, n_states, rng, with_trans=with_trans)
+
+        def restart() -> None:
+            given, self.random_state = self.random_state, RandomState(rng.randint(2**31))
+            initialize(next(others))
+            self.random_state = given
+
+        return [partial(initialize, first), *[restart] * (self.n_init - 1)]
+
     def _check_settings(self) -> None:
         stays_sparse = self._has_sparse_transitions() and "t" not in self.init_params
         most_states = MAX_SPARSE_STATES if stays_sparse else MAX_STATES
         check_integer("n_components", self.n_components, 1, most_states)
         check_integer("n_iter", self.n_iter, 0)
+        check_integer("n_init", self.n_init, 1)
         if self.implementation not in ("log", "scaling"):
             raise ValueError(
                 f"implementation must be 'log' or 'scaling', not {self.implementation!r}"
@@ -119,53 +166,6 @@ class AbstractHMM(Inference):
 
     def _has_sparse_transitions(self) -> bool:
         return bool(sparse.issparse(getattr(self, "transmat_", None)))
-
-    # Initialisation
-
-    def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
-        """Set the parameters that EM starts from. A subclass adds its own."""
-        self._check_and_set_n_features(X)
-        batch = self._batch(X)
-        counts = self._get_n_fit_scalars_per_param() or {}
-        n_free = sum(count for code, count in counts.items() if code in self.params)
-        if (n_values := batch.n_rows * batch.n_features) < n_free:
-            _log.warning(
-                "%d free parameters and only %d values in X: expect a degenerate solution",
-                n_free,
-                n_values,
-            )
-
-    def _needs_init(self, code: str, name: str) -> bool:
-        """Whether the attribute is to be initialised: `init_params` says so, or it is not set."""
-        is_set = hasattr(self, name)
-        if is_set and code in self.init_params:
-            _log.warning("%s will be overwritten, because init_params contains %r", name, code)
-        return code in self.init_params or not is_set
-
-    def _check_and_set_n_features(self, X: Observations) -> None:
-        """Take ``n_features`` from the training data, or require that they have as many."""
-        found = self._batch(X).n_features
-        if getattr(self, "n_features", None) is None:
-            self.n_features = found
-        elif self.n_features != found:
-            raise ValueError(f"X has {found} features, but the model has {self.n_features}")
-
-    def _keep_random_stream(self) -> RandomState:
-        """Replace a seed with its stream, which later calls continue, as hmmlearn's do."""
-        rng: RandomState = check_random_state(self.random_state)
-        if self.random_state is not None:
-            self.random_state = rng
-        return rng
-
-    def _get_n_fit_scalars_per_param(self) -> dict[str, int] | None:
-        """The number of free values under each letter of `params`, or None if it is unknown."""
-        return None
-
-    def _with_chain_scalars(self, **emission_counts: int) -> dict[str, int]:
-        n_states = self.n_components
-        return {"s": n_states - 1, "t": n_states * (n_states - 1), **emission_counts}
-
-    # One iteration
 
     def _estep_begin(self) -> None:
         """Prepare for an E-step."""
@@ -180,10 +180,11 @@ class AbstractHMM(Inference):
     def _do_estep(self, X: Observations, lengths: ArrayLike | None) -> tuple[Statistics, float]:
         """The expected sufficient statistics of the sequences, and their log-likelihood."""
         batch = self._batch(X, lengths)
+        self._known.require_fits(batch)
         stats = self._initialize_sufficient_statistics()
         self._estep_begin()
         if overrides(self, LATTICES):
-            return stats, self._expect_through_hooks(stats, batch)
+            return stats, self._expect_through_hooks(stats, batch, self._known)
         family = self._estep_family()
         if family is None or overrides(self, self._estep_emission_hooks):
             given = self._emissions_through_hooks(batch, self._estep_log_likelihood)
@@ -205,16 +206,24 @@ class AbstractHMM(Inference):
             stats, _engine.GIVEN, log_emissions, keep_probs=family is not None
         )
         if family is not None and expected.probs is not None:
-            add_statistics(stats, self._emission_statistics(family, batch, expected.probs))
+            probs, weights = expected.probs, self._known.weights
+            if weights is not None:
+                probs *= weights.repeat(batch.lengths)[:, None]
+            add_statistics(stats, self._emission_statistics(family, batch, probs))
         return log_prob
 
     def _expect_chain(
         self, stats: Statistics, emitter: _engine.Emitter, batch: Batch, keep_probs: bool = False
     ) -> tuple[float, _engine.Expectation]:
-        chain = self._estep_chain()
-        expected = _engine.expect(chain, emitter, batch, self.n_threads, keep_probs)
-        log_prob = possible_total(expected.log_prob, chain, emitter, batch)
-        n_sequences = np.count_nonzero(batch.lengths)
+        chain, (states, weights) = self._estep_chain(), self._known
+        expected = _engine.expect(
+            chain, emitter, batch, self.n_threads, keep_probs, states, weights
+        )
+        log_probs, n_sequences = expected.log_prob, np.count_nonzero(batch.lengths)
+        if weights is not None:
+            log_probs = np.where(weights > 0, log_probs, 0) * weights
+            n_sequences = weights[batch.lengths > 0].sum()
+        log_prob = possible_total(log_probs, chain, emitter, batch, states)
         add_statistics(
             stats, {"nobs": n_sequences, "start": expected.start, "trans": expected.trans}
         )
@@ -223,7 +232,3 @@ class AbstractHMM(Inference):
     @abstractmethod
     def _compute_lower_bound(self, curr_logprob: float) -> float:
         """What the monitor follows, given the E-step's log-likelihood."""
-
-    @abstractmethod
-    def _do_mstep(self, stats: Statistics) -> None:
-        """Update the parameters named in `params`. A subclass adds its own."""

@@ -11,6 +11,7 @@ from hmmfast._chain import Chain
 from hmmfast._em import Statistics
 from hmmfast._estimators.hooks import Rows, overrides
 from hmmfast._estimators.inputs import Observations
+from hmmfast._estimators.starts import Start
 from hmmfast._estimators.training import AbstractHMM
 from hmmfast._kl_divergence import expected_log, kl_dirichlet
 from hmmfast._parameters import NO_EVIDENCE, Floats, broadcast, require, shaped
@@ -30,7 +31,9 @@ class VariationalBaseHMM(AbstractHMM):
     transmat_prior : float or array_like of shape (K, K), optional
         The Dirichlet prior of each row of transitions. By default 1 / K.
     n_components, algorithm, random_state, n_iter, tol, verbose, params, init_params
-        As for `hmmfast.base.BaseHMM`; so are `implementation` and `n_threads`.
+        As for `hmmfast.base.BaseHMM`.
+    implementation, n_threads, n_init, missing
+        Likewise.
 
     Attributes
     ----------
@@ -67,6 +70,8 @@ class VariationalBaseHMM(AbstractHMM):
         implementation: str = "log",
         *,
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -81,11 +86,13 @@ class VariationalBaseHMM(AbstractHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
 
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         super()._init(X, lengths)
-        batch, n_states = self._batch(X, lengths), self.n_components
+        batch, n_states = self._start_from(X, lengths).batch, self.n_components
         rng = check_random_state(self.random_state)
         even = np.full(n_states, 1 / n_states)
         if self._needs_any("s", "startprob_posterior_", "startprob_prior_"):
@@ -95,6 +102,13 @@ class VariationalBaseHMM(AbstractHMM):
             self.transmat_prior_ = self._prior("transmat_prior", even, (n_states, n_states))
             rows = np.tile(even, (n_states, 1))
             self.transmat_posterior_ = random_counts(rows, batch.n_rows / n_states, rng)
+
+    def _set_transitions(self, trans: Floats, start: Start) -> None:
+        n_states = self.n_components
+        if "s" in start.fresh:
+            self.startprob_posterior_ = np.ones(n_states)
+        if "t" in start.fresh:
+            self.transmat_posterior_ = self.transmat_prior_ + trans * start.batch.n_rows / n_states
 
     def _needs_any(self, code: str, *names: str) -> bool:
         return any(self._needs_init(code, name) for name in names)

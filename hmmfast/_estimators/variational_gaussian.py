@@ -10,7 +10,7 @@ from hmmfast import _kl_divergence as kl
 from hmmfast import _rows
 from hmmfast._batch import Batch
 from hmmfast._em import Statistics
-from hmmfast._estimators.clusters import k_means, rows_to_cluster
+from hmmfast._estimators.clusters import cluster
 from hmmfast._estimators.gaussian import BaseGaussianHMM
 from hmmfast._estimators.inputs import Observations
 from hmmfast._estimators.variational import VariationalBaseHMM
@@ -41,7 +41,9 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
     params, init_params : str
         Any of "s" (start), "t" (transitions), "m" (means and betas) and "c" (dofs and scales).
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose
-        As for `hmmfast.base.VariationalBaseHMM`; so are `implementation` and `n_threads`.
+        As for `hmmfast.base.VariationalBaseHMM`.
+    implementation, n_threads, n_init, missing
+        Likewise.
 
     Attributes
     ----------
@@ -78,6 +80,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
         implementation: str = "log",
         *,
         n_threads: int | None = None,
+        n_init: int = 1,
+        missing: str = "raise",
     ) -> None:
         super().__init__(
             n_components,
@@ -92,6 +96,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
             init_params,
             implementation,
             n_threads=n_threads,
+            n_init=n_init,
+            missing=missing,
         )
         self.covariance_type = covariance_type
         self.means_prior = means_prior
@@ -116,7 +122,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
 
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         super()._init(X, lengths)
-        batch, n_states = self._batch(X), self.n_components
+        start, n_states = self._start_from(X), self.n_components
+        batch = start.batch
         normal = self._needs_any(
             "m", "means_prior_", "means_posterior_", "beta_prior_", "beta_posterior_"
         )
@@ -125,9 +132,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
         )
         if not (normal or wishart):
             return
-        rows = rows_to_cluster(batch, n_states, self.random_state)
-        centres, labels = k_means(rows, n_states, self.random_state)
-        sizes = np.bincount(labels, minlength=n_states) * (batch.n_rows / len(rows))
+        rows, centres, labels = cluster(start, n_states, self.random_state, self._marginalizes())
+        sizes: Any = np.bincount(labels, minlength=n_states) * (batch.n_rows / len(rows))
         if normal:
             self.means_prior_ = self._prior("means_prior", _rows.mean(batch), centres.shape)
             self.beta_prior_ = self._prior("beta_prior", 1, (n_states,))
@@ -140,7 +146,9 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
         dof_shape, scale_shape = (tuple(axes.values()) for axes in self._wishart_axes())
         variances, floor = scale.measure(batch)
         padding = scale.padding(scale.MIN_COVAR, variances)
-        template = gaussian.initial_covariance(batch, kind, scale.MIN_COVAR, floor)
+        template = gaussian.initial_covariance(
+            batch, kind, scale.MIN_COVAR, floor, self._marginalizes()
+        )
         if covariance.has_matrices(kind):
             padding = covariance.diagonal_matrices(padding)
         elif kind == "spherical":
@@ -177,8 +185,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
         log_weights = (
             log_det_gap + n_features * (np.log(2 * np.pi) - 1 / self.beta_posterior_)
         ) / 2
-        covars = self._posterior_covars()
-        return Gaussian(self.means_, covars, self.covariance_type, self.n_components, log_weights)
+        parameters = self.means_, self._posterior_covars(), self.covariance_type
+        return Gaussian(*parameters, self.n_components, self._marginalizes(), log_weights)
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
         covars, posterior, prior = (
@@ -203,6 +211,9 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
         super()._do_mstep(stats)
         matrices = covariance.has_matrices(self.covariance_type)
         moments = Moments.from_statistics(stats, self.means_, matrices=matrices)
+        if not matrices:  # a state's features share one beta and one dof, so they need one count
+            variances = self._posterior_covars().reshape(self.n_components, -1)
+            moments = moments.completed(variances)
         count, weight = moments.total, self.beta_prior_[:, None]
         if "m" in self.params:
             self.beta_posterior_ = self.beta_prior_ + count

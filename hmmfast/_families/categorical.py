@@ -24,15 +24,18 @@ class Categorical(Family):
 
     n_columns = 1
 
-    def __init__(self, emissionprob: Floats) -> None:
+    def __init__(self, emissionprob: Floats, missing: bool) -> None:
         self._table = emissionprob
         self.n_symbols = emissionprob.shape[1]
-        refusal = partial(refuse_symbols, n_symbols=self.n_symbols)
-        self.emitter = Emitter("categorical", (emissionprob,), refusal)
+        refusal = partial(refuse_symbols, n_symbols=self.n_symbols, missing=missing)
+        self.emitter = Emitter("categorical", (emissionprob,), refusal, missing)
         self.sum_shapes = (emissionprob.shape,)
 
     def statistics(self, sums: Sums) -> Statistics:
         return {"obs": sums[0]}
+
+    def expectation(self, probs: Floats) -> Floats:
+        return probs @ self._table
 
     def sample(self, walk: Walk, rng: RandomState) -> tuple[NDArray[Any], States]:
         uniforms = rng.random_sample(2 * walk.length - 1)
@@ -60,24 +63,35 @@ def random_table(n_states: int, n_symbols: int, rng: RandomState) -> Floats:
     return table
 
 
-def look_up(table: Floats, batch: Batch) -> Floats:
-    """The (T, K) entries of a (K, M) table at the batch's symbols."""
-    alphabet_size(batch, table.shape[1])
-    return table.T[_rows.joined(batch)[:, 0].astype(np.intp)]
+def is_missing(block: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where `block` has −1 or NaN."""
+    missing: NDArray[np.bool_] = (block == -1) | (block != block)
+    return missing
 
 
-def alphabet_size(batch: Batch, n_symbols: int | None) -> int:
+def look_up(log_table: Floats, batch: Batch, missing: bool) -> Floats:
+    """The (T, K) entries of a (K, M) table of logs at the batch's symbols."""
+    n_states, n_symbols = log_table.shape
+    alphabet_size(batch, n_symbols, missing)
+    symbols = np.nan_to_num(_rows.joined(batch)[:, 0], nan=-1).astype(np.intp)
+    logs: Floats = np.vstack([log_table.T, np.zeros(n_states)])[symbols]
+    return logs
+
+
+def alphabet_size(batch: Batch, n_symbols: int | None, missing: bool) -> int:
     """One more than the largest symbol, or `n_symbols` if that is given and covers them all."""
     limit = MAX_SYMBOLS if n_symbols is None else n_symbols
     largest = 0
     for block in _rows.blocks(batch):
+        if missing:
+            block = np.where(is_missing(block), 0, block)
         largest = max(largest, block.max().item())
         if largest >= limit or is_not_count(block).any():
-            refuse_symbols(batch, n_symbols)
+            refuse_symbols(batch, n_symbols, missing)
     return int(largest) + 1 if n_symbols is None else n_symbols
 
 
-def refuse_symbols(batch: Batch, n_symbols: int | None) -> NoReturn:
+def refuse_symbols(batch: Batch, n_symbols: int | None, missing: bool) -> NoReturn:
     """Raise the error for the first symbol outside the alphabet, or outside any alphabet."""
     limit = MAX_SYMBOLS if n_symbols is None else n_symbols
     alphabet = "the largest possible alphabet" if n_symbols is None else "the model's alphabet"
@@ -85,4 +99,6 @@ def refuse_symbols(batch: Batch, n_symbols: int | None) -> NoReturn:
         batch,
         lambda block: is_not_count(block) | (block >= np.float64(limit)),
         f"Symbols must be integers from 0 to {limit - 1} ({alphabet} has {limit} symbols)",
+        missing,
+        is_missing,
     )

@@ -115,6 +115,14 @@ def whiten(covars: Floats, *, matrices: bool) -> tuple[Floats, Floats]:
     return scales, np.log(scales).sum(axis=-1)
 
 
+def from_whitening(scales: Floats) -> Floats:
+    """The (..., D, D) matrices Σ for which `whiten` gives these W."""
+    units = diagonal(scales)
+    factor = np.linalg.inv(scales / units[..., None, :])
+    covars: Floats = factor @ factor.swapaxes(-1, -2) / outer(units)
+    return covars
+
+
 def _cholesky(covars: Floats, jitter: float) -> tuple[Floats, Floats]:
     """Standard deviations and the correlations' lower factor, which is free of the units."""
     variances = diagonal(covars)

@@ -16,6 +16,8 @@ from hmmfast._parameters import Floats
 
 #: A kernel's sums over the data, weighted by the posteriors.
 Sums = tuple[Floats, ...]
+#: Picks out entries of a block of rows.
+Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 
 
 class Family(ABC):
@@ -36,6 +38,10 @@ class Family(ABC):
     def sample(self, walk: Walk, rng: RandomState) -> tuple[NDArray[Any], States]:
         """The (T, D) observations and the (T,) states along `walk`."""
 
+    @abstractmethod
+    def expectation(self, probs: Floats) -> Floats:
+        """The (T, D) expected observations under (T, K) distributions of the state."""
+
     def empty_statistics(self) -> Statistics:
         """The statistics of no data."""
         return self.statistics(tuple(map(np.zeros, self.sum_shapes)))
@@ -49,18 +55,22 @@ class Family(ABC):
 
 
 def refuse(
-    batch: Batch, is_bad: Callable[[NDArray[Any]], NDArray[np.bool_]], rule: str
+    batch: Batch, is_bad: Test, rule: str, missing: bool, is_missing: Test = np.isnan
 ) -> NoReturn:
-    """Raise the error for the first entry of the batch that breaks `rule`."""
+    """Raise the error for the first entry that breaks `rule`, and is not excused as `missing`."""
     with np.errstate(invalid="ignore"):
-        found = batch.locate(is_bad)
+        found = batch.locate(lambda block: is_bad(block) & ~(missing & is_missing(block)))
     if found is None:
         raise ValueError(f"{rule}, within the range of a float64")
     sequence, step, column, value = found
     row = int(batch.lengths[:sequence].sum()) + step
     shown = "NaN" if value != value else value
     place = f"row {row}" if batch.n_features == 1 else f"row {row}, column {column}"
-    raise ValueError(f"{rule}, but X has {shown} at {place} (sequence {sequence}, step {step})")
+    advice = '; if it stands for a missing value, pass missing="marginalize" to the model'
+    raise ValueError(
+        f"{rule}, but X has {shown} at {place} (sequence {sequence}, step {step})"
+        + (advice if is_missing(np.array(value)) else "")
+    )
 
 
 def is_not_count(block: NDArray[Any]) -> NDArray[np.bool_]:
@@ -71,6 +81,13 @@ def is_not_count(block: NDArray[Any]) -> NDArray[np.bool_]:
     return bad
 
 
-def refuse_counts(batch: Batch) -> NoReturn:
+def require_counts(block: NDArray[Any], batch: Batch, missing: bool) -> None:
+    """Require that a block of the batch holds counts, or NaN if values may be `missing`."""
+    bad = is_not_count(block)
+    if (bad & ~np.isnan(block) if missing else bad).any():
+        refuse_counts(batch, missing)
+
+
+def refuse_counts(batch: Batch, missing: bool) -> NoReturn:
     """The refusal of the families that emit counts."""
-    refuse(batch, is_not_count, "Counts must be nonnegative integers")
+    refuse(batch, is_not_count, "Counts must be nonnegative integers", missing)

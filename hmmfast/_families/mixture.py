@@ -28,6 +28,7 @@ class Mixture(Family):
         covariance_type: str,
         n_states: int,
         n_mix: int,
+        missing: bool,
     ) -> None:
         self._covariance_type = covariance_type
         self._weights = shaped("weights_", weights, n_components=n_states, n_mix=n_mix)
@@ -40,22 +41,32 @@ class Mixture(Family):
         elif covariance_type == "spherical":
             stored = np.repeat(stored[..., None], self.n_columns, axis=2)
         self._covars = stored
-        self.emitter, self.sum_shapes = components_emitter(log(self._weights), self._means, stored)
+        self.emitter, self.sum_shapes = components_emitter(
+            log(self._weights), self._means, stored, missing
+        )
 
     def statistics(self, sums: Sums) -> Statistics:
-        count, first, second = sums
+        count, first, second, *observed = sums  # see `gaussian.Moments`
+        of_gaps = {"observed": observed[0]} if observed else {}
         return {
             "post_mix_sum": count,
             "post_sum": count.sum(axis=1),
-            "m_n": first + count[..., None] * self._means,
+            "m_n": first + of_gaps.get("observed", count[..., None]) * self._means,
             "c_n": _pool(second, self._covariance_type),
+            **of_gaps,
         }
+
+    def expectation(self, probs: Floats) -> Floats:
+        means: Floats = np.einsum("kc,kcd->kd", self._weights, self._means)
+        return probs @ means
 
     def statistics_given(self, batch: Batch, probs: Floats, n_threads: int | None) -> Statistics:
         """The statistics under given (T, K, C) posteriors of the components."""
         # To the kernel, each component is then a state of its own.
         means, covars = np.concatenate(self._means), np.concatenate(self._covars)
-        emitter, _ = components_emitter(np.zeros((len(means), 1)), means[:, None], covars[:, None])
+        emitter, _ = components_emitter(
+            np.zeros((len(means), 1)), means[:, None], covars[:, None], self.emitter.missing
+        )
         sums = _engine.emission_statistics(emitter, batch, probs.reshape(len(probs), -1), n_threads)
         return self.statistics(tuple(map(np.reshape, sums, self.sum_shapes)))
 
@@ -125,11 +136,12 @@ def reestimate_covars(
         evidence = evidence[..., None, None]
     else:
         scatter += 2 * given("covars_weight", covars_weight, 0, scatter)
+        observed = stats.get("observed", np.repeat(count[..., None], n_features, axis=2))
         if covariance_type == "diag":
             shape = given("covars_prior", covars_prior, -1.5, scatter)
-            evidence = count[..., None] + (2 * shape + 3)
+            evidence = observed + (2 * shape + 3)
         else:
             shape = given("covars_prior", covars_prior, -n_mix / 2 - 1, scatter)
-            evidence = np.where(count > 0, n_features * count + (2 * shape + n_features + 2), 0)
+            evidence = np.where(count > 0, observed.sum(axis=2) + (2 * shape + n_features + 2), 0)
             floor = floor.mean(keepdims=True)
     return scale.apply_floor(ratio_or(previous, scatter, evidence), floor, matrices=matrices)

@@ -1,5 +1,6 @@
 """Independent counts: P(x given state k) = Π_d exp(−λ[k, d]) λ[k, d]^x_d / x_d!."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from hmmfast import _rows
 from hmmfast._batch import Batch
 from hmmfast._em import Statistics
 from hmmfast._engine import Emitter
-from hmmfast._families.family import Family, Sums, is_not_count, refuse_counts
+from hmmfast._families.family import Family, Sums, refuse_counts, require_counts
 from hmmfast._kernels.poisson_draws import PoissonDraws
 from hmmfast._markov import States, Walk
 from hmmfast._parameters import Floats, broadcast, log, ratio_or, require, shaped
@@ -19,17 +20,24 @@ from hmmfast._parameters import Floats, broadcast, log, ratio_or, require, shape
 class Poisson(Family):
     """Poisson emissions, from (K, D) rates."""
 
-    def __init__(self, lambdas: ArrayLike, n_states: int, n_features: int | None) -> None:
+    def __init__(
+        self, lambdas: ArrayLike, n_states: int, n_features: int | None, missing: bool
+    ) -> None:
         name = "lambdas_"
         rates = shaped(name, np.atleast_2d(lambdas), n_components=n_states, n_features=n_features)
         require(name, rates, rates >= 0, "nonnegative")
         self._rates = rates
         self.n_columns = rates.shape[1]
-        self.emitter = Emitter("poisson", (-rates.sum(axis=1), log(rates)), refuse_counts)
-        self.sum_shapes = ((n_states,), rates.shape)
+        parameters = (-rates.sum(axis=1), log(rates), *(rates, np.zeros(1)) * missing)
+        refusal = partial(refuse_counts, missing=missing)
+        self.emitter = Emitter("poisson", parameters, refusal, missing)
+        self.sum_shapes = ((n_states,), rates.shape, *(rates.shape,) * missing)
 
     def statistics(self, sums: Sums) -> Statistics:
-        return {"post": sums[0], "obs": sums[1]}
+        return dict(zip(("post", "obs", "observed"), sums, strict=False))
+
+    def expectation(self, probs: Floats) -> Floats:
+        return probs @ self._rates
 
     def sample(self, walk: Walk, rng: RandomState) -> tuple[NDArray[Any], States]:
         require("lambdas_", self._rates, self._rates < 9e18, "small enough for 64-bit counts")
@@ -37,10 +45,10 @@ class Poisson(Family):
         return counts, walk.interleave(rng, PoissonDraws(rng, self._rates, counts))[1]
 
 
-def random_rates(batch: Batch, n_states: int, rng: RandomState) -> Floats:
+def random_rates(batch: Batch, n_states: int, rng: RandomState, missing: bool) -> Floats:
     """(K, D) rates from the gamma distribution with the mean and variance of all the counts."""
-    if any(is_not_count(block).any() for block in _rows.blocks(batch)):
-        refuse_counts(batch)
+    for block in _rows.blocks(batch):
+        require_counts(block, batch, missing)
     shape = (n_states, batch.n_features)
     mean = _rows.mean(batch).mean()
     scatter = _rows.scatter(batch, np.full(batch.n_features, mean), full=False)
@@ -55,6 +63,6 @@ def reestimate(previous: Any, stats: Statistics, prior: ArrayLike, weight: Array
     """The M-step: each state's mean count, drawn towards the prior as if it had seen every row."""
     shape = stats["obs"].shape
     n_rows = stats["post"].sum()
-    mean = ratio_or(previous, stats["obs"], stats["post"][:, None])
+    mean = ratio_or(previous, stats["obs"], stats.get("observed", stats["post"][:, None]))
     total = broadcast("lambdas_prior", prior, shape) + n_rows * mean
     return ratio_or(previous, total, broadcast("lambdas_weight", weight, shape) + n_rows)

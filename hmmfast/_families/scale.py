@@ -44,7 +44,7 @@ def shrink(prior: Floats | float, variances: Floats) -> Floats:
 
 def own_or_narrowest(variances: Floats, counts: Floats, floor: Floats) -> Floats:
     """The states' (K, D) variances, with the feature's least where one says nothing of scale."""
-    telling = (counts[:, None] >= _ENOUGH_ROWS) & (variances > floor)
+    telling = (counts >= _ENOUGH_ROWS) & (variances > floor)
     return np.where(telling, variances, variances.min(axis=0, where=telling, initial=np.inf))
 
 
@@ -62,7 +62,10 @@ def measure(batch: Batch) -> tuple[Floats, Floats]:
     so it binds only where a state has collapsed onto one value.
     """
     indices = np.linspace(0, batch.n_rows - 1, min(batch.n_rows, _FLOOR_SAMPLE_ROWS), dtype=np.intp)
-    columns = np.sort(np.array(_rows.take(batch, indices).T, dtype=np.float64, order="C"))
+    columns = np.array(_rows.take(batch, indices).T, dtype=np.float64, order="C")
+    for feature in np.flatnonzero(np.isnan(columns).any(axis=1)).tolist():
+        columns[feature] = np.resize(_observed(batch, feature, columns[feature]), len(indices))
+    columns.sort()
     with np.errstate(all="ignore"):  # data that are not finite are refused by the E-step
         variances = (columns - columns[:, :1]).var(axis=1)
         gaps = np.diff(columns)
@@ -70,6 +73,15 @@ def measure(batch: Batch) -> tuple[Floats, Floats]:
         floor = np.where(variances > 0, np.minimum(1e-8 * variances, 1e-2 * resolution**2), 1e-12)
         rounding = (4 * np.spacing(np.abs(columns).max(axis=1))) ** 2
     return variances, np.maximum(np.maximum(floor, rounding), LEAST_FLOOR)
+
+
+def _observed(batch: Batch, feature: int, sample: Floats) -> Floats:
+    """The sample less its NaN; or, if that leaves little, a sample of the values in the batch."""
+    values = sample[~np.isnan(sample)]
+    if 4 * len(values) < len(sample):
+        columns = (block[:, feature] for block in _rows.blocks(batch))
+        values = np.concatenate([column[~np.isnan(column)] for column in columns])
+    return values[:: len(values) // (len(sample) + 1) + 1]
 
 
 def apply_floor(covars: Floats, floor: Floats, *, matrices: bool) -> Floats:

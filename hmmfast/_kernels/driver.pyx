@@ -18,7 +18,9 @@ from hmmfast._kernels.elementary cimport vexp, vlog
 from hmmfast._kernels.execute cimport execute
 from hmmfast._kernels.families.categorical cimport set_up_categorical
 from hmmfast._kernels.families.counts cimport N_TABULATED, set_up_counts
+from hmmfast._kernels.families.counts_gaps cimport allow_count_gaps
 from hmmfast._kernels.families.gaussian cimport set_up_gaussian
+from hmmfast._kernels.families.gaussian_gaps cimport allow_gaussian_gaps
 from hmmfast._kernels.families.given cimport set_up_given
 from hmmfast._kernels.family cimport Family
 from hmmfast._kernels.interface cimport (
@@ -68,9 +70,14 @@ cdef tuple set_up_family(Family* family, str kernel, tuple parameters):
     if kernel == "categorical":
         return set_up_categorical(family, parameters)
     if kernel == "gaussian_diag" or kernel == "gaussian_full":
-        return set_up_gaussian(family, parameters, kernel == "gaussian_full")
+        shapes = set_up_gaussian(family, parameters, kernel == "gaussian_full")
+        return allow_gaussian_gaps(family, parameters, shapes) if family.allows_missing else shapes
     if kernel == "poisson" or kernel == "multinomial":
-        return set_up_counts(family, parameters + LOG_FACTORIALS, kernel == "multinomial")
+        parameters = parameters[:2] + LOG_FACTORIALS + parameters[2:]
+        shapes = set_up_counts(family, parameters, kernel == "multinomial")
+        if family.allows_missing:
+            return allow_count_gaps(family, parameters, shapes, kernel == "multinomial")
+        return shapes
     raise ValueError(f"no emission kernel is called {kernel!r}")
 
 

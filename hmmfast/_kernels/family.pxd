@@ -34,7 +34,7 @@ cdef struct Family:
     Py_ssize_t scratch_per_row  # in vecs
     Py_ssize_t n_statistics
     double cycles_per_row       # a rough cost, to share out the work
-    const double* parameters[4]
+    const double* parameters[5]
     # A family of symbols gives its probabilities (n_states, n_symbols) as parameters[0]. The
     # engine turns them into `table`, already in the ring's form, and `evaluate` copies from it.
     Py_ssize_t n_symbols

@@ -51,8 +51,9 @@ cdef inline vec log_factorial(vec x, const double* table) noexcept nogil:
     )
 
 
-cdef inline bint evaluate_counts(
-    const Family* family, const Window* window, bint multinomial, vec* x, vec* out
+cdef inline bint count_densities(
+    const Family* family, Py_ssize_t n_rows, bint multinomial, const double* constants, vec* x,
+    vec* out
 ) noexcept nogil:
     cdef Py_ssize_t n = family.data.n_columns, n_states = family.n_states, t, k, d, u
     cdef const double* table = family.parameters[<int>LOG_FACTORIALS]
@@ -60,9 +61,8 @@ cdef inline bint evaluate_counts(
     cdef vec count, trials, log_rate
     cdef vec shared[ROW_TILE]
     cdef vec sums[ROW_TILE]
-    read_lanes(&family.data, window, x + (window.n_rows + ROW_TILE) * n, x)
-    fill(x + window.n_rows * n, ROW_TILE * n, 0)
-    for t from 0 <= t < window.n_rows by ROW_TILE:
+    fill(x + n_rows * n, ROW_TILE * n, 0)
+    for t from 0 <= t < n_rows by ROW_TILE:
         for u in range(ROW_TILE):
             shared[u] = trials = splat(0)
             for d in range(n):
@@ -74,7 +74,7 @@ cdef inline bint evaluate_counts(
             if multinomial:
                 shared[u] += log_factorial(trials, table)
         for k in range(n_states):
-            fill(sums, ROW_TILE, family.parameters[<int>CONSTANTS][k])
+            fill(sums, ROW_TILE, constants[k] if constants != NULL else 0)
             for d in range(n):
                 log_rate = vmax(splat(family.parameters[<int>LOG_RATES][k * n + d]), splat(NEVER))
                 for u in range(ROW_TILE):
@@ -85,6 +85,15 @@ cdef inline bint evaluate_counts(
                     less(splat(NEVER / 2), sums[u]), sums[u], splat(-INFINITY)
                 )
     return not any_lane(~fine)
+
+
+cdef inline bint evaluate_counts(
+    const Family* family, const Window* window, bint multinomial, vec* x, vec* out
+) noexcept nogil:
+    read_lanes(&family.data, window, x + (window.n_rows + ROW_TILE) * family.data.n_columns, x)
+    return count_densities(
+        family, window.n_rows, multinomial, family.parameters[<int>CONSTANTS], x, out
+    )
 
 
 cdef inline bint evaluate_poisson(

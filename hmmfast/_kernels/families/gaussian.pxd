@@ -107,32 +107,36 @@ cdef inline vec to_shares(vec* components, Py_ssize_t n, vec* largest) noexcept 
     return shares
 
 
+cdef inline void mix_components(
+    const Family* family, Scratch scratch, Py_ssize_t n_rows, vec* out
+) noexcept nogil:
+    """The states' log densities, from their components'."""
+    cdef Py_ssize_t n = family.n_components, i
+    cdef vec largest
+    for i in range(n_rows * family.n_states):
+        out[i] = vlog(to_shares(scratch.components + i * n, n, &largest))
+        out[i] += largest
+
+
 cdef inline bint evaluate_gaussians(
     Covariance* covariance, const Family* family, const Window* window, vec* memory, vec* out
 ) noexcept nogil:
     cdef Scratch scratch = read_features(family, window, memory)
-    cdef Py_ssize_t n = family.n_components, i
-    cdef vec largest
+    cdef Py_ssize_t n = family.n_components
     component_densities(
         covariance, family, scratch, window.n_rows, out if n == 1 else scratch.components
     )
     if n > 1:
-        for i in range(window.n_rows * family.n_states):
-            out[i] = vlog(to_shares(scratch.components + i * n, n, &largest))
-            out[i] += largest
+        mix_components(family, scratch, window.n_rows, out)
     return all_finite(scratch.x, window.n_rows * family.data.n_columns)
 
 
-cdef inline const vec* responsibilities(
-    Covariance* covariance, const Family* family, Scratch scratch, Py_ssize_t n_rows,
-    const vec* posteriors
+cdef inline const vec* share_out(
+    const Family* family, Scratch scratch, Py_ssize_t n_rows, const vec* posteriors
 ) noexcept nogil:
-    """P(state and component at t, given all observations)."""
+    """Turn the components' log densities into P(state and component, given all observations)."""
     cdef Py_ssize_t n = family.n_components, i, c
     cdef vec largest, factor
-    if n == 1:
-        return posteriors
-    component_densities(covariance, family, scratch, n_rows, scratch.components)
     for i in range(n_rows * family.n_states):
         # The shares sum to at least 1, unless the state is impossible and they are all zero.
         factor = posteriors[i] / vmax(to_shares(scratch.components + i * n, n, &largest), splat(1))
@@ -173,6 +177,13 @@ cdef inline void add_diagonal_moments(
                 second[pair + u] += total(squares[u])
 
 
+cdef inline void add_centred_moments(
+    Scratch scratch, Py_ssize_t n, Py_ssize_t n_rows, double* first, double* second
+) noexcept nogil:
+    add_sums(Factor(scratch.weighted, n), n_rows, first)
+    add_products(Factor(scratch.weighted, n), Factor(scratch.centred, n), n_rows, NULL, second)
+
+
 cdef inline void add_full_moments(
     const Family* family, Scratch scratch, Factor weights, Py_ssize_t n_rows, double* first,
     double* second
@@ -188,11 +199,7 @@ cdef inline void add_full_moments(
                 centred = scratch.x[t * n + d] - mean[d]
                 scratch.centred[t * n + d] = centred
                 scratch.weighted[t * n + d] = centred * weight
-        add_sums(Factor(scratch.weighted, n), n_rows, first + c * n)
-        add_products(
-            Factor(scratch.weighted, n), Factor(scratch.centred, n), n_rows, NULL,
-            second + c * n * n,
-        )
+        add_centred_moments(scratch, n, n_rows, first + c * n, second + c * n * n)
 
 
 cdef inline void collect_gaussians(
@@ -200,10 +207,10 @@ cdef inline void collect_gaussians(
     const vec* posteriors, double* statistics
 ) noexcept nogil:
     cdef Scratch scratch = read_features(family, window, memory)
-    cdef Factor weights = Factor(
-        responsibilities(covariance, family, scratch, window.n_rows, posteriors),
-        family.n_states * family.n_components,
-    )
+    if family.n_components > 1:
+        component_densities(covariance, family, scratch, window.n_rows, scratch.components)
+        posteriors = share_out(family, scratch, window.n_rows, posteriors)
+    cdef Factor weights = Factor(posteriors, family.n_states * family.n_components)
     cdef double* first = statistics + weights.n_columns
     cdef double* second = first + weights.n_columns * family.data.n_columns
     add_sums(weights, window.n_rows, statistics)
