@@ -204,11 +204,17 @@ def expect(
     if labels is not None and batch.form == "padded":
         labels = labels[..., None]
     if weights is not None:
-        weights = np.ascontiguousarray(weights, np.float64)
+        # The kernels' products have no room for weights far from 1. A power of two is exact.
+        exponent = math.frexp(np.abs(weights).max(initial=0))[1]
+        weights = np.ldexp(np.ascontiguousarray(weights, np.float64), -exponent)
     move_counts = chain.new_move_counts()
     log_prob, flat, shapes = _run(
         Request("count", chain, emitter, batch, n_threads, probs, labels, weights, move_counts)
     )
+    if weights is not None:
+        for counts in (flat, *(move_counts if isinstance(move_counts, list) else [move_counts])):
+            if counts is not None:
+                np.ldexp(counts, exponent, out=counts)
     trans = chain.like_trans(
         flat[n : n + chain.values.size] if move_counts is None else move_counts
     )
