@@ -11,6 +11,7 @@ from unittest import mock
 import adapters
 import numpy as np
 from adapters import DEFAULT, OURS, for_hmmfast
+from backends import against_autograd, against_librosa
 from cases import N_SYMBOLS, OPERATIONS, SHAPES, Workload, generate, ragged, workload
 from measure import best_time, checked_job, ns_per_step
 from report import Finding
@@ -218,6 +219,15 @@ def tagging(session: Session) -> Findings:
     yield from against_tnt(session.seconds)
 
 
+def torch_backend(session: Session) -> Findings:
+    yield from against_autograd(session.seconds)
+
+
+def librosa_backend(session: Session) -> Findings:
+    if "librosa" in session.peers:
+        yield from against_librosa(session.seconds)
+
+
 TARGETS = {
     target.__name__: target
     for target in (
@@ -232,5 +242,7 @@ TARGETS = {
         unsplittable,
         growth,
         tagging,
+        torch_backend,
+        librosa_backend,
     )
 }
