@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hmmfast import _runtime
+
 Array = NDArray[Any]
 Form = Literal["single", "packed", "padded", "list"]
 
@@ -61,7 +63,10 @@ def with_one_layout(arrays: list[Array]) -> list[Array]:
     return arrays
 
 
-def _checked_lengths(lengths: ArrayLike, most: int, name: str) -> NDArray[np.int64]:
+def _checked_lengths(lengths: ArrayLike, most: int, name: str) -> tuple[Array, int, int]:
+    """The lengths as int64, their sum, and the longest."""
+    if plain := _runtime.kernels.plain_lengths(lengths, most):
+        return plain
     given = real_array(lengths, "lengths")
     if given.ndim != 1:
         raise ValueError(f"lengths must have one entry a sequence, but has shape {given.shape}")
@@ -74,7 +79,9 @@ def _checked_lengths(lengths: ArrayLike, most: int, name: str) -> NDArray[np.int
             if wrong.any():
                 where = wrong.argmax()
                 raise ValueError(f"lengths[{where}] = {given[where]} {reason}")
-    return given.astype(np.int64)
+    if plain := _runtime.kernels.plain_lengths(given.astype(np.int64), most):
+        return plain
+    raise ValueError(f"lengths are too large to add up, and {name} has {most} rows")
 
 
 class Batch:
@@ -94,6 +101,7 @@ class Batch:
     __slots__ = ("form", "lengths", "longest", "n_features", "n_rows", "name", "rows")
     rows: Array | list[Array]
     form: Form
+    lengths: NDArray[np.int64]
     n_rows: int
     longest: int
 
@@ -110,26 +118,16 @@ class Batch:
                 f"or a list of 2-D arrays, but has shape {shape}"
             )
         self.n_features: int = shape[-1]
-        if len(shape) == 2 and lengths is None:
-            self.form, self.lengths = "single", np.array(shape[:1], np.int64)
-            self.n_rows = self.longest = shape[0]
-            return
-        self.form = "packed" if len(shape) == 2 else "padded"
+        self.form = "padded" if len(shape) == 3 else "single" if lengths is None else "packed"
         if lengths is None:
-            self._take_lengths(np.full(shape[0], shape[1], np.int64))
-        else:
-            self._take_lengths(_checked_lengths(lengths, shape[-2], name))
+            lengths = [shape[0]] if len(shape) == 2 else np.full(shape[0], shape[1])
+        self.lengths, self.n_rows, self.longest = _checked_lengths(lengths, shape[-2], name)
         if self.form == "packed" and self.n_rows != shape[0]:
             raise ValueError(f"lengths add up to {self.n_rows}, but {name} has {shape[0]} rows")
         if self.form == "padded" and len(self.lengths) != shape[0]:
             raise ValueError(
                 f"lengths has {len(self.lengths)} entries, but {name} has {shape[0]} sequences"
             )
-
-    def _take_lengths(self, lengths: NDArray[np.int64]) -> None:
-        self.lengths, self.longest = lengths, int(lengths.max(initial=0))
-        may_overflow = self.longest * len(lengths) >= 2**63
-        self.n_rows = int(lengths.sum(dtype=object if may_overflow else None))
 
     def _take_list(self, data: list[Any], lengths: ArrayLike | None) -> None:
         arrays = [real_array(item, self.name) for item in data]
@@ -143,7 +141,8 @@ class Batch:
                     f"with the same number of columns ({self.n_features})"
                 )
         self.form, self.rows = "list", with_one_layout(arrays)
-        self._take_lengths(np.fromiter(map(len, arrays), np.int64, len(arrays)))
+        sizes = list(map(len, arrays))
+        self.lengths, self.n_rows, self.longest = _checked_lengths(sizes, 2**63 - 1, self.name)
         if lengths is not None and not np.array_equal(lengths, self.lengths):
             raise ValueError(f"lengths differs from the lengths of the arrays in {self.name}")
 

@@ -23,7 +23,6 @@ Integers = NDArray[np.int64]
 ALWAYS_WHOLE = 512
 _AGREEMENT = 1e-12
 _ROUNDING = 2.0**-44  # of a log that has been through a piece's steps
-_FIRST_MARGIN = 24
 _MAX_REPAIRS = 6
 _TWO_PASS = ("smooth", "count", "decode", "sample")
 _MAX_PLUS = ("decode", "best_score", "best_prefixes")
@@ -84,7 +83,7 @@ def _find_margin(request: Request, long: Integers) -> int | None:
     numbers = np.arange(2 * n_probes) % n_probes
     sequence = long[numbers * len(long) // n_probes]
     spread = lengths[sequence] * numbers // n_probes
-    margin = _FIRST_MARGIN
+    margin = int(min(max(most / 200, 24), 64))  # generous where a second try would cost more
     while margin <= most:
         # The first probe compares a guess with the sequence's true start.
         wider = margin * 3 // 2

@@ -64,10 +64,11 @@ cdef inline vec exp_near_zero(vec r) noexcept nogil:
 
 cdef inline vec vexp(vec x) noexcept nogil:
     """e^x for x <= 709, and zero where that is below FLUSH."""
-    cdef vec biased = x * LOG2E + (ROUNDER + 1023)
-    cdef vec n = biased - (ROUNDER + 1023)
+    cdef vec biased = x * LOG2E + ROUNDER
+    cdef vec n = biased - ROUNDER
     cdef vec mantissa = exp_near_zero(x - n * LN2_HIGH - n * LN2_LOW)
-    return where(less(splat(LOG_FLUSH), x), mantissa * from_bits(to_bits(biased) << 52), splat(0))
+    cdef vec power = from_bits(to_bits(mantissa) + (to_bits(biased) << 52))
+    return where(less(splat(LOG_FLUSH), x), power, splat(0))
 
 
 cdef inline vec exp_split(vec x, vec* exponent) noexcept nogil:

@@ -17,11 +17,10 @@ from hmmfast._kernels.workers cimport run_family_alone, run_max_plus, run_scaled
 from hmmfast._kernels.workspace cimport estimate_cycles, new_workspace, size_blocks
 
 
-cdef extern from "<sched.h>" nogil:
+cdef extern from * nogil:
     """
     #define fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_RELAXED)
     """
-    int sched_yield()
     Py_ssize_t fetch_add(Py_ssize_t* counter, Py_ssize_t n)
 
 
@@ -57,10 +56,8 @@ cdef inline void take_tasks(
     while work.is_caller and fetch_add(&progress.done, 0) < schedule.n_tasks:
         goes_on(job.call, 1e6)
         began = began or seconds()
-        if seconds() - began > 0.005:
-            usleep(100)
-        else:
-            sched_yield()
+        if seconds() - began > 0.001:
+            usleep(50)
 
 
 cdef inline void run_tasks(

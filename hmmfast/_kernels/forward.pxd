@@ -72,21 +72,20 @@ cdef inline Number row_sum(Ring* ring, const vec* row, Py_ssize_t width, bint so
 
 
 cdef inline void_inlined absorb(
-    Ring* ring, const vec* prior, const vec* emission, vec* alpha, Py_ssize_t width
+    Ring* ring, const vec* prior, const vec* emission, vec* alpha, Py_ssize_t plane
 ) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef Number x
-    for j in range(width):
-        x = times(ring, load(ring, prior + j, width), load(ring, emission + j, width))
-        store(ring, alpha + j, width, tidy(ring, x))
+    cdef Number x = times(ring, load(ring, prior, plane), load(ring, emission, plane))
+    store(ring, alpha, plane, tidy(ring, x))
 
 
 cdef inline vec peak_of(Ring* ring, const vec* row, Py_ssize_t width, bint solo) noexcept nogil:
     cdef Py_ssize_t j
-    cdef vec peak = magnitude(ring, load(ring, row, width))
-    for j in range(1, width):
-        peak = vmax(magnitude(ring, load(ring, row + j, width)), peak)
-    return max_across(peak) if solo else peak
+    cdef vec even = magnitude(ring, load(ring, row, width))
+    cdef vec odd = magnitude(ring, load(ring, row + width - 1, width))
+    for j in range(1, width - 1, 2):
+        even = vmax(magnitude(ring, load(ring, row + j, width)), even)
+        odd = vmax(magnitude(ring, load(ring, row + j + 1, width)), odd)
+    return max_across(vmax(even, odd)) if solo else vmax(even, odd)
 
 
 cdef inline vec lower(vec lowest, vec x, ivec trust) noexcept nogil:
@@ -118,7 +117,7 @@ cdef inline void_apart sweep(
 
     Each step's rescaling is folded into its emissions, where the pass back finds it.
     """
-    cdef bint solo = Count is Many and pack.solo, shifted = not job.from_table
+    cdef bint solo = Count is Many and pack.solo, shifted = not job.from_table, rescales
     cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
     cdef Py_ssize_t shortest = pack.shortest, t, j
     # A few steps can't take alpha far up, and the check sees to it if they take it too far down.
@@ -160,31 +159,33 @@ cdef inline void_apart sweep(
             store(ring, prior + width - 1, width, mass)
 
         emission = emissions + t * row
-        if Ring is Scaled:
-            if first + t > 0 or job.task == FORWARD:  # only log alpha shows a faint start
-                lowest = cursor.lowest
-                for j in range(width):
-                    lowest = lower(lowest, prior[j], trust)
-                cursor.lowest = where(at_most(splat(0), steps_left), lowest, cursor.lowest)
-            if shifted:
-                gain += at_step(pack, work.shifts, n_steps, t)
-            if (first + t) & (period - 1) == 0:
-                shift = inverse_power_of(cursor.peak)
-                for j in range(width):
-                    emission[j] *= shift
-                gain += exponent_of(cursor.peak) * LN2
-        absorb(ring, prior, emission, alpha, width)
+        if Count is Many and filtered != NULL:
+            alpha = filtered + t * row
+        rescales = Ring is Scaled and (first + t) & (period - 1) == 0
+        if Ring is Scaled and shifted:
+            gain += at_step(pack, work.shifts, n_steps, t)
+        if rescales:
+            gain += exponent_of(cursor.peak) * LN2
+        shift, lowest = inverse_power_of(cursor.peak), cursor.lowest
+        for j in range(width):
+            if Ring is Scaled:
+                lowest = lower(lowest, prior[j], trust)
+            if rescales:
+                emission[j] *= shift
+            absorb(ring, prior + j, emission + j, alpha + j, width)
+        # The start is a prior too, but only log alpha would show that it was flushed.
+        if Ring is Scaled and (first + t > 0 or job.task == FORWARD):
+            cursor.lowest = where(at_most(splat(0), steps_left), lowest, cursor.lowest)
         if (first + t + 1) & (period - 1) == 0:
             cursor.peak = peak_of(ring, alpha, width, solo)
-        if Ring is not Scaled:
             chosen = less(drift, vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
-            if any_lane(chosen):
+            if Ring is not Scaled and any_lane(chosen):
                 shift = where(chosen, cursor.peak, splat(0))
-                for j in range(row - width, row):
-                    emission[j] -= shift
-                absorb(ring, prior, emission, alpha, width)
+                for j in range(width):
+                    emission[row - width + j] -= shift
+                    absorb(ring, prior + j, emission + j, alpha + j, width)
                 gain += shift if Ring is MaxPlus else nats(shift)
-        if filtered != NULL:
+        if Count is not Many and filtered != NULL:
             copy(filtered + t * row, alpha, row)
 
         if first + t + 1 >= shortest:
@@ -199,7 +200,7 @@ cdef inline void_apart sweep(
                 cursor.lowest = where(chosen, lowest, cursor.lowest)
         steps_left -= 1.0
 
-    if Count is not Many:
+    if Count is not Many or filtered != NULL:
         copy(work.alpha, alpha, row)
     if solo:
         cursor.lowest = -max_across(-cursor.lowest)

@@ -15,8 +15,8 @@ from hmmfast._kernels.elementary cimport (
     FLUSH, LN2, exp_split, exponent_of, mantissa_of, power_of_two, vexp, vlog,
 )
 from hmmfast._kernels.vec cimport (
-    Count, fill, less, mask, max_across, no_lanes, size_of, splat, sum_across, vec, vmax, vmin,
-    where,
+    Count, fill, from_bits, less, mask, max_across, no_lanes, size_of, splat, sum_across, to_bits,
+    vec, vmax, vmin, where,
 )
 
 
@@ -216,7 +216,7 @@ cdef inline mask encode(
 
 
 cdef inline vec lower_unless_infinite(vec least, vec x) noexcept nogil:
-    return vmin(x * 0.0 + x, least)  # NaN for an infinite x, and vmin passes over that
+    return vmin(from_bits(to_bits(x) + 1), least)  # the next double after -inf is a NaN
 
 
 cdef inline void take_out_largest(

@@ -6,7 +6,7 @@
 from libc.stdint cimport int32_t
 
 from hmmfast._kernels.semiring cimport (
-    MaxPlus, Number, Ring, Scaled, Wide, broadcast, load, plus, store, times,
+    MaxPlus, Number, Ring, Wide, broadcast, load, plus, store, times,
 )
 from hmmfast._kernels.vec cimport (
     LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather,
@@ -60,6 +60,8 @@ ctypedef fused Form:
 
 cdef struct Slice:
     char n[LANES]
+cdef struct Twelve:
+    char n[12]
 cdef struct Most:
     char n[MOST_SUMS]
 
@@ -72,6 +74,7 @@ ctypedef fused Group:
     Six
     Seven
     Eight
+    Twelve
     Slice
     Most
 
@@ -160,7 +163,7 @@ cdef inline void_inlined accumulate(
                 ring, sums[u], term(ring, form, matrix, n_states, source, width, first, u, k)
             )
     for u in range(n):
-        if Form is not SparseLanes or first + u < width:
+        if first + u < width or (Form is not SparseLanes and u < 8):
             store(ring, out + first + u, width, sums[u])
 
 
@@ -168,10 +171,17 @@ cdef inline void_apart propagate_in_groups(
     Ring* ring, Form* form, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t width
 ) noexcept nogil:
     cdef Py_ssize_t n = matrix.n_states, first = 0
-    if Ring is Scaled and Form is DenseLanes:
-        while width - first >= MOST_SUMS + 4 or width - first == MOST_SUMS:
+    cdef Py_ssize_t padded = vecs_for(width) * LANES
+    if Ring is not Wide and Form is not DenseSolo:
+        # Fewer than eight sums wait on each other, so larger groups run on into the padding.
+        while width - first > MOST_SUMS + 4 or MOST_SUMS - 4 < width - first <= MOST_SUMS:
+            if first + MOST_SUMS > padded:
+                break
             accumulate(ring, form, <Most*>NULL, matrix, n, source, out, width, first)
             first += MOST_SUMS
+        if 8 < width - first and first + 12 <= padded:
+            accumulate(ring, form, <Twelve*>NULL, matrix, n, source, out, width, first)
+            first += 12
     while width - first >= 8:
         accumulate(ring, form, <Eight*>NULL, matrix, n, source, out, width, first)
         first += 8
