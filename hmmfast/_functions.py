@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast import _engine
+from hmmfast import _engine, _runtime
 from hmmfast._batch import Batch
 from hmmfast._chain import Chain
 from hmmfast._engine import GIVEN
@@ -118,6 +118,10 @@ def score(
     log_prob : float, or ndarray of shape (N,) for a batch
         log P(o_1..o_T): 0 for an empty sequence, and ``-inf`` for an impossible one.
     """
+    if lengths is n_threads is None and (
+        small := _runtime.kernels.solve_small("score", start, trans, log_emit, log)
+    ):
+        return small[0]
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
     log_prob = _engine.score(chain, GIVEN, batch, n_threads)
     return log_prob.item() if batch.form == "single" else log_prob
@@ -219,6 +223,10 @@ def posteriors(
     probs : ndarray of shape (T, K), or the form of `log_emit`
         P(state_t = k given o_1..o_T). Padding and impossible sequences hold 0.
     """
+    if lengths is n_threads is None and (
+        small := _runtime.kernels.solve_small("smooth", start, trans, log_emit, log)
+    ):
+        return StateProbs(*small)
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
     return StateProbs(*_like_input(batch, *_engine.posteriors(chain, GIVEN, batch, n_threads)))
 
@@ -246,6 +254,10 @@ def viterbi(
     path : ndarray of shape (T,), or the form of `log_emit` less its last axis
         The states. Padding and impossible sequences hold -1.
     """
+    if lengths is n_threads is None and (
+        small := _runtime.kernels.solve_small("decode", start, trans, log_emit, log)
+    ):
+        return BestPath(*small)
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
     return BestPath(*_like_input(batch, *_engine.viterbi(chain, GIVEN, batch, n_threads)))
 

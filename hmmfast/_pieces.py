@@ -80,6 +80,8 @@ def _find_margin(request: Request, long: Integers) -> int | None:
     n_probes = 8 if n_states <= 16 else 3
     most = 0.06 * request.batch.longest / min(max(n_states / 4, 1), n_probes)
     probe = replace(request, task="best_score" if request.task in _MAX_PLUS else "score")
+    if n_states <= 16:  # too brief to be worth waiting for a core that may be busy
+        probe.n_threads = 1
     numbers = np.arange(2 * n_probes) % n_probes
     sequence = long[numbers * len(long) // n_probes]
     spread = lengths[sequence] * numbers // n_probes

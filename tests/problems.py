@@ -172,7 +172,7 @@ BATCH_AND_ONE = {"batch": RAGGED, "one": (150,)}
 LONG = 20_000
 
 BUILDERS = {}
-for k in (1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 16, 17):
+for k in (1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 13, 16, 17, 21):
     BUILDERS[f"dense-{k}-batch"] = partial(random_problem, k, RAGGED)
     BUILDERS[f"dense-{k}-one"] = partial(random_problem, k, (70,))
 for k in (33, 45, 64, 100):

@@ -272,6 +272,43 @@ max_dense_states = MAX_DENSE_STATES
 solver = PyCapsule_New(<void*>solve, "hmmfast.solver", NULL)
 
 
+cdef bint is_plain(object array, int ndim, cnp.npy_intp n) noexcept:
+    """Whether this is a C-ordered float64 array with so many axes, the last of size n."""
+    return (
+        type(array) is cnp.ndarray and cnp.PyArray_NDIM(array) == ndim
+        and cnp.PyArray_DIM(array, ndim - 1) == n and cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT64
+        and cnp.PyArray_ISCARRAY_RO(array)
+    )
+
+
+def solve_small(str task, start, trans, log_emit, bint is_log):
+    """Score, smooth or decode one short sequence of plain arrays, with no Python in between.
+
+    Returns the log-probability and the task's rows, or None for any other input, bad or good.
+    """
+    cdef cnp.npy_intp shape[2]
+    shape[1] = cnp.PyArray_SIZE(start) if type(start) is cnp.ndarray else 0
+    if not (
+        is_plain(start, 1, shape[1]) and is_plain(trans, 2, shape[1])
+        and is_plain(log_emit, 2, shape[1]) and cnp.PyArray_DIM(trans, 0) == shape[1]
+    ):
+        return None
+    cdef int64_t length = cnp.PyArray_DIM(log_emit, 0)
+    if length > 512 or shape[1] > 32:
+        return None
+    shape[0] = length
+    probs = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0) if task == "smooth" else None
+    path = cnp.PyArray_EMPTY(1, shape, cnp.NPY_INT64, 0) if task == "decode" else None
+    cdef double log_prob
+    cdef Problem problem = Problem(
+        <double*>data_of(start), <double*>data_of(trans), <double*>data_of(log_emit), &length, 1,
+        shape[1], is_log,
+    )
+    if solve(&problem, &log_prob, <double*>data_of(probs), <int64_t*>data_of(path)) != SOLVED:
+        return None
+    return log_prob, path if probs is None else probs
+
+
 def plain_lengths(lengths, int64_t most):
     """A private int64 copy of a list or array of lengths, their sum and the longest.
 

@@ -171,33 +171,33 @@ cdef inline void_apart propagate_in_groups(
     Ring* ring, Form* form, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t width
 ) noexcept nogil:
     cdef Py_ssize_t n = matrix.n_states, first = 0
-    cdef Py_ssize_t padded = vecs_for(width) * LANES
-    if Ring is not Wide and Form is not DenseSolo:
-        # Fewer than eight sums wait on each other, so larger groups run on into the padding.
-        while width - first > MOST_SUMS + 4 or MOST_SUMS - 4 < width - first <= MOST_SUMS:
-            if first + MOST_SUMS > padded:
-                break
+    cdef Py_ssize_t left = width, padding = vecs_for(width) * LANES - width
+    cdef bint large = Ring is not Wide and Form is not DenseSolo
+    while left >= 8:
+        # Fewer than eight sums wait on each other, so a last large group runs on into the padding.
+        if large and (left > MOST_SUMS + 4 or 12 < left <= MOST_SUMS <= left + padding):
             accumulate(ring, form, <Most*>NULL, matrix, n, source, out, width, first)
             first += MOST_SUMS
-        if 8 < width - first and first + 12 <= padded:
+        elif large and 8 < left <= 12 <= left + padding:
             accumulate(ring, form, <Twelve*>NULL, matrix, n, source, out, width, first)
             first += 12
-    while width - first >= 8:
-        accumulate(ring, form, <Eight*>NULL, matrix, n, source, out, width, first)
-        first += 8
-    if width - first == 1:
+        else:
+            accumulate(ring, form, <Eight*>NULL, matrix, n, source, out, width, first)
+            first += 8
+        left = width - first
+    if left == 1:
         accumulate(ring, form, <One*>NULL, matrix, n, source, out, width, first)
-    elif width - first == 2:
+    elif left == 2:
         accumulate(ring, form, <Two*>NULL, matrix, n, source, out, width, first)
-    elif width - first == 3:
+    elif left == 3:
         accumulate(ring, form, <Three*>NULL, matrix, n, source, out, width, first)
-    elif width - first == 4:
+    elif left == 4:
         accumulate(ring, form, <Four*>NULL, matrix, n, source, out, width, first)
-    elif width - first == 5:
+    elif left == 5:
         accumulate(ring, form, <Five*>NULL, matrix, n, source, out, width, first)
-    elif width - first == 6:
+    elif left == 6:
         accumulate(ring, form, <Six*>NULL, matrix, n, source, out, width, first)
-    elif width - first == 7:
+    elif left == 7:
         accumulate(ring, form, <Seven*>NULL, matrix, n, source, out, width, first)
 
 
