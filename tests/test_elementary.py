@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+
 from hmmfast import _runtime
 
 RNG = np.random.default_rng(0)
