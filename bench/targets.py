@@ -9,6 +9,7 @@ from functools import partial
 from unittest import mock
 
 import adapters
+import extensions
 import numpy as np
 from adapters import DEFAULT, OURS, for_hmmfast
 from backends import against_autograd, against_librosa
@@ -215,6 +216,29 @@ def growth(session: Session) -> Findings:
         yield Finding(what, curve[n] / curve[10**6], 1.3, at_most=True)
 
 
+def filtering(session: Session) -> Findings:
+    for interface, shape, n_states in itertools.product(
+        ("categorical", "gaussian13"), SHAPES, (2, 4, 45)
+    ):
+        what, work = f"{interface}, {shape}, K = {n_states}", workload(interface, shape, n_states)
+        yield extensions.filter_against_smoother(what, work, session.seconds)
+    if DEFAULT in session.peers:
+        for interface in ("categorical", "gaussian1", "gaussian13"):
+            yield extensions.one_step(interface, library(DEFAULT), session.seconds)
+
+
+def labels_and_gaps(session: Session) -> Findings:
+    works = {
+        f"{interface}, {shape}, K = {n_states}": workload(interface, shape, n_states)
+        for interface in ("categorical", "gaussian1", "gaussian13")
+        for shape, n_states in zip(SHAPES, (4, 2), strict=True)
+    }
+    if DEFAULT in session.peers:
+        works |= {what: work for what, work in other_families() if "spherical" not in what}
+    for what, work in works.items():
+        yield from extensions.labels_and_gaps(what, work, session.seconds)
+
+
 def tagging(session: Session) -> Findings:
     yield from against_tnt(session.seconds)
 
@@ -241,6 +265,8 @@ TARGETS = {
         threads,
         unsplittable,
         growth,
+        filtering,
+        labels_and_gaps,
         tagging,
         torch_backend,
         librosa_backend,

@@ -67,3 +67,18 @@ def test_phage_lambda_reaches_the_known_optimum(example, shared_data):
     summary = example("gc_content.py", shared_data / "lambda_phage.fa.gz").err
     assert "log-likelihood -66678.07" in summary
     assert summary.count("self-transition 0.999") == 2
+
+
+def test_market_regimes(example, tmp_path):
+    pytest.importorskip("pandas")
+    returns = np.random.default_rng(0).normal(size=1200) * np.tile([1, 3], 3).repeat(200) / 100
+    cells = ["" if day % 50 == 0 else value for day, value in enumerate(returns)]
+    (tmp_path / "r.csv").write_text(
+        "day,return\n" + "".join(map("{},{}\n".format, range(1200), cells))
+    )
+    with pytest.raises(SystemExit, match=r"--column can name one of \['day', 'return'\]"):
+        example("market_regimes.py", "r.csv")
+    printed = example("market_regimes.py", "r.csv", "--column", "return").out
+    deviations = [float(found) for found in re.findall(r"deviation ([\d.]+)", printed)]
+    assert deviations == pytest.approx([0.01, 0.03], rel=0.1)
+    assert (tmp_path / "regimes.png").read_bytes().startswith(b"\x89PNG")

@@ -201,6 +201,15 @@ def test_starts_keep_what_is_given():
         model.set_params(n_init=0).fit(data("Gaussian diag"))
 
 
+def test_starts_keep_the_zeros_of_a_subclass():
+    class OneWay(hmm.PoissonHMM):
+        def _init(self, X, lengths=None):
+            super()._init(X, lengths)
+            self.transmat_ = np.array([[0.5, 0.5], [0, 1]])
+
+    assert OneWay(2, n_init=4, random_state=0).fit(data("Poisson")).transmat_[1, 0] == 0
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
 def test_a_later_start_that_fails(error):
     calls = itertools.count()

@@ -19,6 +19,7 @@ from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._estimators.known import Labels
 from hmmfast._estimators.memo import remembered
 from hmmfast._families.family import Family
+from hmmfast._functions import BestPaths
 from hmmfast._markov import States, Walk
 from hmmfast._model_file import FilePath
 from hmmfast._parameters import Floats, check_sums_to_one, log
@@ -83,7 +84,8 @@ class Inference(Hooks):
     def predict_proba(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
         """Compute P(state_t given the whole sequence). The arguments are those of `score`.
 
-        Each step's probabilities depend on later observations as well as earlier ones.
+        Each step's probabilities depend on later observations as well as earlier ones. To backtest
+        or to act on them as data arrive, use `filter_proba`, which does not see the future.
 
         Returns
         -------
@@ -140,6 +142,71 @@ class Inference(Hooks):
         ndarray of shape (n_samples,), or a list for a list
         """
         return self.decode(X, lengths)[1]
+
+    def best_paths(
+        self, X: Observations, lengths: ArrayLike | None = None, *, n: int = 1
+    ) -> BestPaths:
+        """Find the n likeliest paths of states, best first, or as many as are possible.
+
+        `X` and `lengths` are as for `score`.
+
+        Returns
+        -------
+        log_probs : ndarray of shape (n,), or a list of them for a batch
+            log P(sequence, path).
+        paths : ndarray of shape (n, n_samples), or a list of them for a batch
+
+        Raises
+        ------
+        ValueError
+            If a sequence is impossible.
+        """
+        batch = self._batch(X, lengths)
+        problem = self._problem(batch)
+        log_probs, paths = _engine.best_paths(*problem, n, self.n_threads)
+        if not all(map(len, log_probs)):
+            possible_total(_engine.score(*problem, self.n_threads), *problem)
+        if batch.form == "single":
+            return BestPaths(log_probs[0], paths[0])
+        return BestPaths(log_probs, paths)
+
+    def sample_paths(
+        self,
+        X: Observations,
+        lengths: ArrayLike | None = None,
+        *,
+        n: int = 1,
+        random_state: Any = None,
+    ) -> Any:
+        """Draw paths of states from P(path given the sequence).
+
+        Parameters
+        ----------
+        X, lengths
+            As for `score`.
+        n : int
+            How many, for each sequence.
+        random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
+            By default, the model's `random_state`.
+
+        Returns
+        -------
+        ndarray of shape (n, n_samples), or a list of them for a batch
+
+        Raises
+        ------
+        ValueError
+            If a sequence is impossible.
+        """
+        batch = self._batch(X, lengths)
+        problem = self._problem(batch)
+        seed = self.random_state if random_state is None else random_state
+        if seed is None or isinstance(seed, np.random.RandomState):
+            seed = check_random_state(seed).randint(2**63, dtype=np.int64)
+        rng = np.random.default_rng(seed)
+        log_probs, paths = _engine.sample_paths(*problem, n, rng, self.n_threads)
+        possible_total(log_probs, *problem)
+        return paths[0] if batch.form == "single" else paths
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None

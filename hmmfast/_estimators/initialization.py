@@ -14,8 +14,8 @@ from sklearn.utils import check_random_state
 from hmmfast import _rows
 from hmmfast._batch import Batch
 from hmmfast._em import Statistics, add_statistics
+from hmmfast._estimators.filtering import Filtering
 from hmmfast._estimators.hooks import LATTICES, Rows, overrides
-from hmmfast._estimators.inference import Inference
 from hmmfast._estimators.inputs import Observations
 from hmmfast._estimators.known import Labels
 from hmmfast._estimators.starts import Start
@@ -26,13 +26,13 @@ _log = logging.getLogger("hmmfast.base")
 _MOST_POSTERIORS = 2**20  # at a time
 
 
-class Initialization(Inference):
+class Initialization(Filtering):
     """The part of `fit` that comes before EM."""
 
     init_params: str
     n_features: Any
     #: Set while `fit` initialises, since the hooks' arguments have no room for it.
-    _start: Start | None = None
+    _initializing: Start | None = None
 
     @abstractmethod
     def _estep_begin(self) -> None: ...
@@ -47,11 +47,11 @@ class Initialization(Inference):
 
     def _initialize(self, X: Observations, lengths: ArrayLike, start: Start) -> None:
         """`_init`, and then what `start` adds to it."""
-        self._start = start
+        self._initializing = start
         try:
             self._init(X, lengths)
         finally:
-            del self._start
+            del self._initializing
         start.fresh.update(self.init_params)
         if start.trans is not None:
             self._set_transitions(start.trans, start)
@@ -62,7 +62,7 @@ class Initialization(Inference):
 
     def _start_from(self, X: Observations, lengths: ArrayLike | None = None) -> Start:
         """What `_init` should draw on, when it has been given `X`."""
-        batch, start = self._batch(X, lengths), self._start
+        batch, start = self._batch(X, lengths), self._initializing
         return start if start and start.n_given_rows == batch.n_rows else Start(batch, batch.n_rows)
 
     def _follow_hints(self, batch: Batch, hints: Labels, letters: str) -> None:
@@ -128,8 +128,8 @@ class Initialization(Inference):
         if is_set and code in self.init_params:
             _log.warning("%s will be overwritten, because init_params contains %r", name, code)
         needed = code in self.init_params or not is_set
-        if needed and self._start:
-            self._start.fresh.add(code)
+        if needed and self._initializing:
+            self._initializing.fresh.add(code)
         return needed
 
     def _check_and_set_n_features(self, X: Observations) -> None:

@@ -16,7 +16,7 @@ from hmmfast._estimators.hooks import overrides
 from hmmfast._estimators.inputs import Observations
 from hmmfast._estimators.starts import Start
 from hmmfast._estimators.training import AbstractHMM
-from hmmfast._parameters import NO_EVIDENCE, Floats, log
+from hmmfast._parameters import NO_EVIDENCE, Floats, log, ratio_or
 
 
 class BaseHMM(AbstractHMM):
@@ -135,10 +135,14 @@ class BaseHMM(AbstractHMM):
             self.transmat_ = rng.dirichlet(concentrations, self.n_components)
 
     def _set_transitions(self, trans: Floats, start: Start) -> None:
-        if "s" in start.fresh:
-            self.startprob_ = np.full(self.n_components, 1 / self.n_components)
-        if "t" in start.fresh:
-            self.transmat_ = trans
+        for code, name, probs in (
+            ("s", "startprob_", np.ones(len(trans))),
+            ("t", "transmat_", trans),
+        ):
+            if code in start.fresh:
+                if overrides(self, ("_init",)):  # its zeros are the model's structure
+                    probs = probs * (_markov.dense(getattr(self, name)) != 0)
+                setattr(self, name, ratio_or(0.0, probs, probs.sum(axis=-1, keepdims=True)))
 
     def _check(self) -> None:
         self._chain(normalized=True)
