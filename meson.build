@@ -51,7 +51,7 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 # Each module's source, and its flags. The driver is compiled once for each instruction set.
-modules = {'cpu': ['cpu', []]}
+modules = {'cpu': ['cpu', []], 'attributes': ['attributes', []]}
 foreach name, flags : instruction_sets
   if name in get_option('instruction_sets')
     modules += {'driver_' + name: ['driver', flags]}

@@ -175,6 +175,19 @@ def tiny_calls(session: Session) -> Findings:
         yield from session.call_speedup(what, partial(call, operation, work), target)
 
 
+def tiny_variational_calls(session: Session) -> Findings:
+    def call(method: str, work: Workload, name: str) -> Callable:
+        return partial(
+            getattr(work.load_params(work.new_model(library(name))), method), work.X[:20]
+        )
+
+    if DEFAULT in session.peers:
+        for (what, work), method in itertools.product(other_families(), ("score", "predict")):
+            if what.startswith("Variational"):
+                what = f"20 steps, {what}, {method}"
+                yield from session.call_speedup(what, partial(call, method, work), 10)
+
+
 def threads(session: Session) -> Findings:
     unequal = np.geomspace(1, 100_000, 60).astype(int)
     works = {shape: workload("categorical", shape, 16) for shape in SHAPES}
@@ -262,6 +275,7 @@ TARGETS = {
         whole_fit,
         sample,
         tiny_calls,
+        tiny_variational_calls,
         threads,
         unsplittable,
         growth,

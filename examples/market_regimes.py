@@ -18,14 +18,18 @@ from hmmfast.hmm import GaussianHMM
 
 def read_returns(path: Path, column: str | None) -> pd.Series:
     """The column, or the only numeric one. An empty cell is a missing return."""
-    table = pd.read_csv(path).dropna(how="all")
+    header = path.read_text(errors="replace").strip().partition("\n")[0]
+    table = pd.read_csv(path, sep=max(",;\t", key=header.count))
+    if not isinstance(table.index, pd.RangeIndex):
+        raise ValueError("its rows have more cells than its first line, which must be the header")
+    table = table.dropna(how="all")
     numeric = list(table.select_dtypes("number").dropna(axis=1, how="all"))
     if column is None and len(numeric) == 1:
         column = numeric[0]
     if column not in numeric:
         raise ValueError(
-            f"it must be comma-separated, with a header and a column of numbers; "
-            f"its columns are {list(table)}, and --column can name one of {numeric}"
+            f"of its columns {list(table)}, those with nothing but plain numbers such as -1.5 "
+            f"are {numeric}; --column must name one of them"
         )
     if not pd.isna(pd.to_numeric(column, errors="coerce")):
         raise ValueError(f"its first line must be a header, but has the number {column}")

@@ -76,7 +76,7 @@ def test_market_regimes(example, tmp_path):
     (tmp_path / "r.csv").write_text(
         "day,return\n" + "".join(map("{},{}\n".format, range(1200), cells))
     )
-    with pytest.raises(SystemExit, match=r"--column can name one of \['day', 'return'\]"):
+    with pytest.raises(SystemExit, match=r"are \['day', 'return'\]; --column"):
         example("market_regimes.py", "r.csv")
     printed = example("market_regimes.py", "r.csv", "--column", "return").out
     deviations = [float(found) for found in re.findall(r"deviation ([\d.]+)", printed)]

@@ -235,3 +235,19 @@ def test_ten_starts_find_the_optimum_of_phage_lambda(shared_data, seed):
     with warnings.catch_warnings(action="error"):
         model = hmm.CategoricalHMM(2, n_init=10, n_iter=100, random_state=seed).fit(X)
     assert model.score(X) == pytest.approx(-66678.07, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:No observation was assigned", "ignore:Number of distinct")
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ALL_KINDS)
+def test_awkward_data_with_every_option_at_once(kind, seed):
+    rng, X = np.random.default_rng(seed), data(kind, 60).astype(float)
+    X[30:] = X[0]
+    if "Gaussian" in kind or "GMM" in kind:
+        X[:, 1], X[5] = X[:, 0], 1e5
+        X = X * 10.0 ** rng.integers(-9, 9, 4) + 1e9 * (seed % 2)
+    X[1:][rng.random(X[1:].shape) < 0.4] = np.nan
+    model = blank(kind, random_state=seed, n_iter=6, n_init=3, missing="marginalize")
+    states = some_of(rng.integers(2, size=60), 0.1 * (seed // 2))
+    model.fit(X, [1, 0, 40, 19], states=states, sample_weight=[0.3, 1, 1e3, 2])
+    assert np.isfinite([*model.monitor_.history, model.score(X)]).all()

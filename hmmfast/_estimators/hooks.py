@@ -22,6 +22,7 @@ from hmmfast._em import Statistics, add_statistics
 from hmmfast._estimators.inputs import Observations, as_batch
 from hmmfast._estimators.known import Known, Labels
 from hmmfast._families.family import Family
+from hmmfast._kernels.attributes import overrides as overrides
 from hmmfast._markov import States, Walk
 from hmmfast._parameters import Floats
 
@@ -42,17 +43,6 @@ TRAINING_DATA = ("_init", "_check_and_set_n_features", "_do_estep")
 Rows = NDArray[Any]
 #: Emissions, log P(X), posteriors, forward lattice, backward lattice.
 Lattices = tuple[Floats, float, Floats, Floats, Floats]
-
-
-def overrides(model: object, names: tuple[str, ...]) -> bool:
-    """Whether a subclass, or a patch on the instance, has replaced any of these methods."""
-    for name in names:
-        try:
-            if not getattr(model, name).__globals__["__name__"].startswith("hmmfast."):
-                return True
-        except (AttributeError, KeyError):  # a callable that is no plain function
-            return True
-    return False
 
 
 def impossible(sequence: int, step: int, labelled: bool = False) -> ValueError:

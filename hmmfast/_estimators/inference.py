@@ -345,7 +345,7 @@ class Inference(Hooks):
 
 
 def _total(log_probs: Floats) -> float:
-    return float(log_probs[0] if len(log_probs) == 1 else log_probs.sum())
+    return log_probs.item() if len(log_probs) == 1 else float(log_probs.sum())
 
 
 def possible_total(

@@ -24,6 +24,7 @@ from hmmfast._parameters import Floats
 _log = logging.getLogger("hmmfast.base")
 
 _MOST_POSTERIORS = 2**20  # at a time
+_PIECE_ROWS = 512  # many short sequences fill the kernels' lanes
 
 
 class Initialization(Filtering):
@@ -82,12 +83,13 @@ class Initialization(Filtering):
         for X, states in _with_hints(batch, hints, _MOST_POSTERIORS // n_states if fused else None):
             posteriors = np.full((len(X), n_states), weight / batch.n_rows)
             rows = np.flatnonzero(states >= 0)
-            posteriors[rows, states[rows]] += weight
+            posteriors.reshape(-1)[rows * n_states + states[rows]] = weight + weight / batch.n_rows
             if unhinted.any():
                 logs = np.maximum(self._hooked(self._estep_log_likelihood, X), -1e300)
                 posteriors[:, unhinted] += softmax(logs, axis=1)[:, unhinted]
             if family is not None and fused:
-                add_statistics(stats, self._emission_statistics(family, Batch(X), posteriors))
+                pieces = Batch(X, np.diff([*range(0, len(X), _PIECE_ROWS), len(X)]))
+                add_statistics(stats, self._emission_statistics(family, pieces, posteriors))
             else:
                 lattice, _, _, *lattices = getattr(self, f"_fit_{self.implementation}")(X)
                 self._accumulate_sufficient_statistics(stats, X, lattice, posteriors, *lattices)

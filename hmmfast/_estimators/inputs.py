@@ -16,10 +16,11 @@ Observations = ArrayLike | list[NDArray[Any]] | Batch
 
 def as_batch(X: Observations, lengths: ArrayLike | None = None) -> Batch:
     """Lay out `X`, in place. A 3-D array counts as a list of its sequences."""
-    if isinstance(X, Batch):
-        return X
-    if type(X) is not np.ndarray and sparse.issparse(X):
-        raise TypeError("X must be dense; convert it with X.toarray()")
+    if type(X) is not np.ndarray:
+        if isinstance(X, Batch):
+            return X
+        if sparse.issparse(X):
+            raise TypeError("X must be dense; convert it with X.toarray()")
     batch = Batch(X, lengths)
     return Batch(list(_rows.sequences(batch))) if batch.form == "padded" else batch
 

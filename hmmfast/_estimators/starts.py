@@ -12,7 +12,7 @@ from hmmfast._parameters import Floats
 
 #: The mean lengths of a stay among which known states choose.
 _STAYS = 2.0 ** np.arange(16)
-_MOST_PAIRS = 10_000
+_MOST_PAIRS = 4000
 
 
 @dataclass

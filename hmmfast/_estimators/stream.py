@@ -59,9 +59,8 @@ class Stream:
         self._chain = logs = copy.copy(chain)
         if not chain.log:
             logs.start, logs.values, logs.log = log(chain.start), log(chain.values), True
-        self._trans = chain.like_trans(
-            (np.exp(chain.values) if chain.log else chain.values).ravel()
-        )
+        weights = np.exp(chain.values) if chain.log else chain.values
+        self._into = chain.like_trans(weights.ravel()).T
         self.log_prob, self.n_steps = 0.0, 0
 
     def __copy__(self) -> "Stream":
@@ -110,7 +109,7 @@ class Stream:
         check_integer("n_steps", n_steps, 0)
         probs, weights = np.empty((n_steps, self._chain.n_states)), np.exp(self._chain.start)
         for row in probs:
-            weights = np.divide(weights, weights.sum(), out=row) @ self._trans
+            weights = self._into.dot(np.divide(weights, weights.sum(), out=row))
         return Forecast(probs, self._family.expectation(probs) if self._family else None)
 
     def _take_rows(self, emitter: Emitter, rows: Any, sequence: int = 0) -> None:
@@ -133,8 +132,8 @@ class Stream:
             raise impossible(sequence, self.n_steps + step)
         logs = lattice[-1] - log_prob
         probs: Floats = np.exp(logs)
-        total = sum(probs.tolist())  # 1, but for the rounding of large logs
-        probs /= total
+        if abs((total := sum(probs.tolist())) - 1) > 1e-14:  # large logs have been rounded
+            probs /= total
         chain.start = self._predict(probs, logs, total)
         self.log_prob += log_prob
         self.n_steps += batch.n_rows
@@ -142,9 +141,9 @@ class Stream:
 
     def _predict(self, probs: Floats, logs: Floats, total: float) -> Floats:
         """log Σ_i probs[i] trans[i, j], where probs is exp(logs) / total."""
-        predicted: Floats = probs @ self._trans
+        predicted: Floats = self._into.dot(probs)
         if min(predicted.tolist()) > _SAFE:
-            np.log(predicted, out=predicted)
+            np.log(predicted, predicted)
             return predicted
         chain = copy.copy(self._chain)
         chain.start = logs - log(total)

@@ -137,7 +137,7 @@ class AbstractHMM(Initialization):
     ) -> list[Callable[[], None]]:
         """For each of the `n_init` starts, a function that sets the model's parameters."""
         n_states = self.n_components
-        with_trans = "t" in self.init_params or not self._has_sparse_transitions()
+        with_trans = "t" in self.init_params or not hasattr(self, "transmat_")
         first = starts.first(batch, known, n_states, with_trans=with_trans)
         initialize = partial(self._initialize, data, batch.lengths)
         if self.n_init == 1:

@@ -1,0 +1,65 @@
+"""Looking over a model's attributes, which every call does and a short one can hardly afford."""
+
+cimport numpy as cnp
+from libc.string cimport memcmp
+
+import pickle
+
+import numpy as np
+
+cnp.import_array()
+
+
+def overrides(model, tuple names):
+    """Whether a subclass, or a patch on the instance, has replaced any of these methods."""
+    for name in names:
+        try:
+            if not (<str?>getattr(model, name).__globals__["__name__"]).startswith("hmmfast."):
+                return True
+        except (AttributeError, KeyError, TypeError):  # a callable that is no plain function
+            return True
+    return False
+
+
+cdef class Snapshot:
+    """The values that some attributes of a model had."""
+
+    cdef tuple names
+    cdef list marks
+
+    def __init__(self, model, tuple names):
+        self.names = names
+        self.marks = [mark(getattr(model, name, None)) for name in names]
+
+    def matches(self, model):
+        """Whether they still have them, to the byte."""
+        cdef Py_ssize_t i
+        for i in range(len(self.names)):
+            value, before = getattr(model, self.names[i], None), self.marks[i]
+            if value is before:
+                continue
+            if is_plain_array(value):
+                if not (cnp.PyArray_CheckExact(before) and same_array(value, before)):
+                    return False
+            elif cnp.PyArray_CheckExact(before) or mark(value) != before:
+                return False
+        return True
+
+
+cdef inline bint is_plain_array(value):
+    return cnp.PyArray_CheckExact(value) and cnp.PyArray_ISNUMBER(<cnp.ndarray>value)
+
+
+cdef object mark(value):
+    if is_plain_array(value):
+        return value.copy()
+    if value is None or isinstance(value, (int, str, np.integer)):
+        return value
+    return [pickle.dumps(value)]
+
+
+cdef bint same_array(cnp.ndarray value, cnp.ndarray before) except -1:
+    if not (cnp.PyArray_SAMESHAPE(value, before) and cnp.PyArray_EquivArrTypes(value, before)):
+        return False
+    value = cnp.PyArray_GETCONTIGUOUS(value)
+    return memcmp(value.data, before.data, cnp.PyArray_NBYTES(before)) == 0
