@@ -14,6 +14,7 @@ import numpy as np
 from adapters import DEFAULT, OURS, for_hmmfast
 from backends import against_autograd, against_librosa
 from cases import N_SYMBOLS, OPERATIONS, SHAPES, Workload, generate, ragged, workload
+from command import against_scripts
 from measure import best_time, checked_job, ns_per_step
 from report import Finding
 from tagger import against_tnt
@@ -265,6 +266,10 @@ def librosa_backend(session: Session) -> Findings:
         yield from against_librosa(session.seconds)
 
 
+def command_line(session: Session) -> Findings:
+    yield from against_scripts(session.seconds)
+
+
 TARGETS = {
     target.__name__: target
     for target in (
@@ -284,5 +289,6 @@ TARGETS = {
         tagging,
         torch_backend,
         librosa_backend,
+        command_line,
     )
 }

@@ -58,3 +58,20 @@ def python():
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """The `hmmfast` command, in an empty folder."""
+    from command import Command
+
+    monkeypatch.chdir(tmp_path)
+    return Command(capsys)
+
+
+@pytest.fixture
+def tiny_blocks(monkeypatch):
+    """Make the command cut small files as it cuts large ones."""
+    monkeypatch.setattr("hmmfast._cli.chunks.BLOCK_VALUES", 64)
+    monkeypatch.setattr("hmmfast._cli.chunks.LONG_VALUES", 100)
+    monkeypatch.setattr("hmmfast._cli.piecewise._LATTICE_ENTRIES", 90)

@@ -1,0 +1,165 @@
+"""`hmmfast fit`: choose a family and a number of states, and train to convergence."""
+
+import itertools
+import logging
+import warnings
+from argparse import Namespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmfast import hmm
+from hmmfast._batch import Array
+from hmmfast._cli.alphabet import MISSING, Alphabet
+from hmmfast._cli.chunks import gathered
+from hmmfast._cli.messages import CommandError, counted, listed, progress, say
+from hmmfast._cli.models import has_gaps
+from hmmfast._cli.readers.fasta import Records
+from hmmfast._cli.readers.source import Source, open_source
+from hmmfast._cli.writers import check_output
+from hmmfast._em import ConvergenceMonitor
+
+_MOST_ITERATIONS = 2000
+#: A ten-thousandth of an observation in each cell: what training never saw stays possible.
+_PRIOR = 1 + 1e-4
+#: Whole numbers may be symbols if they take no more values than this.
+_FEW_VALUES = 64
+#: Whole numbers may be rounded measurements if a column has a larger mean than this.
+_LARGE_MEAN = 30
+_ROWS_PER_DIMENSION = 10
+
+
+class _Data(NamedTuple):
+    """The observations as one family takes them."""
+
+    emission: str
+    rows: Array
+    lengths: Array
+    alphabet: Alphabet | None = None
+
+
+class _Fit(NamedTuple):
+    bic: float
+    log_prob: float
+    emission: str
+    model: Any
+
+
+def run(args: Namespace) -> None:
+    """Fit every candidate, print the table, and save the best."""
+    check_output(args.output, [args.data])
+    source = open_source(args)
+    candidates = _candidates(source, args.emission)
+    rows, lengths = candidates[0].rows, candidates[0].lengths
+    if args.states[-1] > len(rows):
+        cause = f"{counted(len(rows), 'step')} can't train {counted(args.states[-1], 'state')}"
+        raise CommandError(args.data, cause)
+    size = f"{counted(len(lengths), 'sequence')}, {counted(len(rows), 'step')}"
+    what = listed(source.columns or getattr(candidates[0].alphabet, "symbols", []))
+    say(f"{size} of {what}: {' or '.join(data.emission for data in candidates)} emissions")
+    fits = [_fit(data, k, args) for data, k in itertools.product(candidates, args.states)]
+    best = min(fits, key=lambda fit: fit.bic)
+    if not isinstance(source, Records):
+        best.model.columns_ = source.columns_to_remember
+    best.model.save(args.output)
+    print(f"{'emission':<12}{'states':>7}{'log-likelihood':>18}{'BIC':>18}")
+    for fit in fits:
+        figures = f"{fit.model.n_components:>7}{fit.log_prob:>18.3f}{fit.bic:>18.3f}"
+        remarks = ["not converged"] * (not fit.model.converged_) + ["saved"] * (fit is best)
+        print(f"{fit.emission:<12}{figures}  {', '.join(remarks)}".rstrip())
+
+
+def _candidates(source: Source, emission: str | None) -> list[_Data]:
+    """The data for each family that could suit them."""
+    if not isinstance(source, Records):
+        source.choose_columns(symbols=emission == "categorical")
+    if emission is None and (isinstance(source, Records) or source.holds_text()):
+        emission = "categorical"
+    alphabet = source.alphabet() if emission == "categorical" else None
+    if alphabet and not alphabet.symbols:
+        raise CommandError(source.path, "has no observations")
+    counts = emission in ("poisson", "multinomial")
+    rows, lengths = gathered(source.read("reading", alphabet, counts=counts))
+    if alphabet is None and (is_empty := np.isnan(rows).all(axis=0)).any():
+        raise CommandError(source.path, f"column {source.columns[is_empty.argmax()]!r} is empty")
+    if emission is not None:
+        return [_Data(emission, rows, lengths, alphabet)]
+    if (rows > np.floor(rows)).any():
+        return [_Data("gaussian", rows, lengths)]
+    # Whole numbers could be symbols, counts or measurements. BIC decides among those possible.
+    candidates = []
+    if rows.shape[1] == 1 and len(values := np.unique(rows[~np.isnan(rows)])) <= _FEW_VALUES:
+        symbols = np.where(np.isnan(rows), MISSING, values.searchsorted(rows)).astype(np.int8)
+        alphabet = Alphabet([str(int(value)) for value in values])
+        candidates.append(_Data("categorical", symbols, lengths, alphabet))
+    is_negative = (rows < 0).any()
+    if not is_negative:
+        candidates.append(_Data("poisson", rows, lengths))
+    # A Gaussian on a few values would win by collapsing onto one of them.
+    if not candidates or (np.nanmean(rows, axis=0).max() > _LARGE_MEAN and not _is_coarse(rows)):
+        candidates.append(_Data("gaussian", rows, lengths))
+    return candidates
+
+
+def _is_coarse(rows: Array) -> bool:
+    """Whether one value fills a tenth of some column."""
+    return any(np.unique(c, return_counts=True)[1].max() > len(c) / 10 for c in rows.T)
+
+
+class _Monitor(ConvergenceMonitor):
+    """Moves a bar that counts the starts, and shows each one's progress."""
+
+    def __init__(self, model: Any, bar: Any) -> None:
+        super().__init__(model.tol, model.n_iter, verbose=False)
+        self._show, self._advance = bar.set_postfix_str, bar.update
+
+    def report(self, log_prob: float) -> None:
+        super().report(log_prob)
+        self._show(f"iteration {self.iter}, log-likelihood {log_prob:,.2f}", refresh=False)
+        self._advance(int(self.converged))
+
+
+def _fit(data: _Data, n_states: int, args: Namespace) -> _Fit:
+    model = _new_model(data, n_states, args)
+    work = f"{data.emission}, {counted(n_states, 'state')}"
+    logging.getLogger("hmmfast").addHandler(_SILENCE)  # the table says what they would
+    with progress(work, args.starts, " starts") as bar, warnings.catch_warnings(action="ignore"):
+        model.monitor_ = _Monitor(model, bar)
+        try:
+            model.fit(data.rows, data.lengths)
+        except ValueError as error:
+            raise CommandError(args.data, f"can't fit {work}: {error}") from None
+    if data.alphabet:
+        model.alphabet_ = data.alphabet.symbols
+    figures = model.bic(data.rows, data.lengths), model.score(data.rows, data.lengths)
+    return _Fit(*figures, data.emission, model)
+
+
+_SILENCE = logging.NullHandler()
+
+
+def _new_model(data: _Data, n_states: int, args: Namespace) -> Any:
+    n_rows, n_columns = data.rows.shape
+    settings: dict[str, Any] = {
+        "n_components": n_states,
+        "startprob_prior": _PRIOR,
+        "transmat_prior": _PRIOR,
+        "n_init": args.starts,
+        "random_state": args.seed,
+        "n_iter": _MOST_ITERATIONS,
+        "tol": 1e-4 + 1e-7 * n_rows,
+        "missing": "marginalize" if has_gaps(data.rows) else "raise",
+    }
+    if data.alphabet:
+        n_symbols = len(data.alphabet.symbols)
+        return hmm.CategoricalHMM(n_features=n_symbols, emissionprob_prior=_PRIOR, **settings)
+    if data.emission == "poisson":
+        return hmm.PoissonHMM(**settings)
+    if data.emission == "multinomial":
+        return hmm.MultinomialHMM(**settings)
+    n_gaussians = args.states[-1] * (args.mixtures if data.emission == "gmm" else 1)
+    is_enough = n_columns > 1 and n_rows >= _ROWS_PER_DIMENSION * n_gaussians * n_columns
+    settings["covariance_type"] = args.covariance or ("full" if is_enough else "diag")
+    if data.emission == "gmm":
+        return hmm.GMMHMM(n_mix=args.mixtures, **settings)
+    return hmm.GaussianHMM(**settings)

@@ -1,0 +1,1 @@
+"""Files in, chunks of sequences out."""

@@ -1,0 +1,118 @@
+"""CSV and TSV, through Arrow. Every cell stays text, so that 007 and NA can be names."""
+
+import csv
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from hmmfast._cli import chunks
+from hmmfast._cli.messages import CommandError, counted
+from hmmfast._cli.readers.cells import Block, TableFile, as_text
+from hmmfast._cli.readers.files import NOT_TEXT, Input, blamed
+from hmmfast._cli.readers.layout import find_layout
+
+_HEAD_LINES, _LONGEST_LINE = 500, 2**20
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+
+
+class DelimitedFile(TableFile):
+    """A table as text. The arguments after the path are those of `find_layout`."""
+
+    def __init__(
+        self, path: Path, header: int | None, decimal: str | None, named: list[str]
+    ) -> None:
+        self.path = path
+        with blamed(path):
+            text = Input(path).text()
+            lines = [line for _ in range(_HEAD_LINES) if (line := text.readline(_LONGEST_LINE))]
+        if any("\0" in line for line in lines):
+            raise CommandError(path, NOT_TEXT)
+        try:
+            self._layout = layout = find_layout(path, lines, header, decimal, named)
+        except csv.Error as error:
+            raise CommandError(path, f"is not a table: {error}") from None
+        self.has_names, self.decimal_marks = layout.names is not None, layout.decimal_marks
+        self.names = layout.names or [str(n + 1) for n in range(layout.width)]
+        self._has_rows = any(line.strip() for line in lines[layout.n_skipped :])
+        self._block_size = max(chunks.BLOCK_VALUES, 8 * sum(map(len, lines[:20])))
+
+    def blocks(self, columns: list[int], work: str | None) -> Iterator[Block]:
+        if not self._has_rows:
+            return
+        uneven: list[Any] = []  # the rows of another width, which Arrow passes over
+        next_row, labels = self._layout.n_skipped + 1, []
+        with blamed(self.path), Input(self.path, work) as file:
+            for batch in self._batches(file, uneven):
+                numbers = np.arange(next_row, next_row + len(batch))
+                for row in self._passed_over(uneven, next_row + len(batch)):
+                    numbers[numbers >= row] += 1
+                    next_row += 1
+                next_row += len(batch)
+                if (filled := self._filled(batch)) is not None:
+                    batch, numbers = batch.filter(filled), numbers[np.asarray(filled)]
+                if len(batch):
+                    last_row = numbers[-1]
+                    labels = [*labels, *as_text(batch[0][-2:]).to_pylist()][-2:]
+                    yield Block([batch[n] for n in columns], numbers)
+                file.show_progress()
+            list(self._passed_over(uneven, np.inf))
+        is_label = 0 not in columns or len(columns) > 1
+        if is_label and len(set(labels)) == 2 and _TOTAL.fullmatch(labels[1]):
+            raise CommandError(self.path, "this is a row of totals; remove it", f"row {last_row}")
+
+    def _batches(self, file: Input, uneven: list[Any]) -> Any:
+        def note(row: Any) -> str:
+            uneven.append(row)
+            return "skip"
+
+        keys = [str(n) for n in range(self._layout.width)]
+        return arrow_csv.open_csv(
+            file.stream,
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=self._block_size,
+                skip_rows=self._layout.n_skipped,
+                column_names=keys,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self._layout.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,  # they count in the rows' numbers
+                invalid_row_handler=note,
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(keys, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+
+    def _passed_over(self, uneven: list[Any], stop: float) -> Iterator[int]:
+        """The numbers of the uneven rows before `stop`, each of which must be blank."""
+        while uneven and uneven[0].number < stop:
+            row, stop = uneven.pop(0), stop + 1
+            if row.text.strip(f' \t"{self._layout.separator}'):
+                found = counted(row.actual_columns, "cell")
+                cause = f"{row.text[:40]!r} has {found}, but the table has {row.expected_columns}"
+                raise CommandError(self.path, cause, f"row {row.number}")
+            yield row.number
+
+    def _filled(self, batch: Any) -> Any:
+        """Which rows aren't blank, or None if none is. In a lone column, "" is an empty cell."""
+        if batch.num_columns == 1:
+            filled = pc.invert(pc.utf8_is_space(batch[0])).fill_null(False)
+            return None if pc.all(filled).as_py() else filled
+        masks = []
+        for column in batch.columns:
+            masks.append(pc.not_equal(as_text(column), ""))
+            if pc.all(masks[-1]).as_py():
+                return None
+        return functools.reduce(pc.or_, masks)

@@ -1,0 +1,78 @@
+"""Which of a table's columns are observations, where nobody has said."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hmmfast._batch import Array
+from hmmfast._cli.alphabet import NO_VALUE
+from hmmfast._cli.readers.cells import (
+    CellError,
+    Column,
+    as_numbers,
+    as_text,
+    is_number,
+    is_numeric,
+)
+
+SEQUENCE_NAME = re.compile(r"(seq|sequence)([ _.-]?(id|name))?|id")
+_INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|rownames|(.*[ _.])?id")
+_TIME_NAME = re.compile(
+    r"t|(.*[ _.])?(date|datetime|time|timestamp|year|month|week|day|step|frame|pos|position)"
+    r"([ _.(].*)?"
+)
+_DATE = re.compile(r"\d{1,4}([-/.: ])(\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}.*")
+_SAMPLE = 200
+#: Data don't keep rising for so many steps by chance.
+_LONG_RISE = 12
+
+
+def kind(column: Column) -> str:
+    """What most of the cells are: "numbers", "dates", "text" or "empty"; or else "nested"."""
+    if pa.types.is_nested(column.type):
+        return "nested"
+    if is_numeric(column):
+        is_empty = pc.all(pc.is_null(column, nan_is_null=True)).as_py()
+        return "empty" if is_empty else "numbers"
+    text = as_text(column)
+    text = text.filter(pc.invert(pc.is_in(text, pa.array(NO_VALUE))))
+    cells = text[:: max(1, len(text) // _SAMPLE)].to_pylist()
+    if not cells:
+        return "empty"
+    if pa.types.is_temporal(column.type) or all(map(_DATE.fullmatch, cells)):
+        return "dates"
+    # A few bad cells, or a unit after each number, are errors to report, not a reason to drop it.
+    has_number = (is_number(cell.strip("$€£% ")) for cell in cells)
+    return "numbers" if 2 * sum(has_number) >= len(cells) else "text"
+
+
+def objection(name: str, column: Column, marks: str, order: Array, is_next: Array) -> str | None:
+    """Why a column of numbers is no observation, if it isn't.
+
+    `order` sorts the rows by sequence; `is_next` is then true between two rows of one sequence.
+    """
+    if _INDEX_NAME.fullmatch(name):
+        return "an index"
+    try:
+        values = as_numbers(column, marks)[order]
+    except CellError:
+        return "a time" if _TIME_NAME.fullmatch(name) else None
+    steps = np.diff(values)[is_next]
+    steps = steps[~np.isnan(steps)]
+    if not len(steps):
+        return None
+    if not steps.any():
+        return "constant" if is_next.all() else "constant in each sequence"
+    is_sorted = (steps >= 0).all() or (steps <= 0).all()
+    if _TIME_NAME.fullmatch(name) and max((steps >= 0).mean(), (steps <= 0).mean()) > 0.8:
+        return "a time"
+    if is_sorted and len(steps) > 2 and np.allclose(steps, steps[0], rtol=1e-3, atol=0):
+        return "an index"
+    if (steps == np.round(steps)).all():
+        if is_sorted and np.count_nonzero(steps) >= _LONG_RISE:
+            return "an index"
+        if len(steps) >= _LONG_RISE and (steps == 1).mean() > 0.75:
+            return "a counter"
+    return None
