@@ -99,6 +99,13 @@ def backward(
     return _lattice("backward", -np.inf, chain, emitter, batch, n_threads)
 
 
+def best_prefixes(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """Viterbi's lattice: the log-probability of x_1..x_t and the best path to state_t."""
+    return _lattice("best_prefixes", -np.inf, chain, emitter, batch, n_threads)
+
+
 def filtered(
     chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
 ) -> tuple[Floats, Floats]:
@@ -163,7 +170,7 @@ def best_paths(
         raise ValueError(f"n = {n} is more than the limit of {MAX_BEST_PATHS} best paths")
     paths, losses = _new_paths(n, batch), np.full((len(batch.lengths), n), np.inf)
     losses[:, 0] = 0
-    best, lattice = _lattice("best_prefixes", -np.inf, chain, emitter, batch, n_threads)
+    best, lattice = best_prefixes(chain, emitter, batch, n_threads)
     prefixes = Batch(lattice, batch.lengths)
     _run(Request("enumerate", chain, GIVEN, prefixes, n_threads, paths.T, losses=losses))
     log_probs = best[:, None] - losses

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,17 @@ def run(args: Namespace) -> None:
         from hmmfast._cli.plot import Plot
 
         plot = Plot(args.plot, job.source.columns, job.alphabet, job.models[0].n_components)
+    ignored = [BrokenPipeError] if plot else []  # the plot is still wanted after `| head`
     with table_writer(args.output, kind, _FIELDS) as write:
         runs = _Runs(write)
         for chunk, path in _paths(job):
-            runs.add(chunk, path)
+            with suppress(*ignored):
+                runs.add(chunk, path)
             if plot:
                 plot.add(chunk, path)
-        runs.finish()
         if plot:
             plot.save()
+        runs.finish()
     if runs.n_impossible:
         say(f"{counted(runs.n_impossible, 'impossible sequence')}, written with state -1")
 
@@ -76,16 +79,15 @@ class _Runs:
             starts, ends = starts + end, ends + end
             if state == states[0]:
                 starts[0], self._last = start, []
-        self.finish()
         columns = [chunk.names.take(owners), starts, ends, states]
+        waiting, self._last = self._last, [column[-1:] for column in columns]
+        self._emit(waiting)
         self._emit([column[:-1] for column in columns])
-        self._last = [column[-1:] for column in columns]
 
     def finish(self) -> None:
-        if self._last:
-            self._emit(self._last)
-        self._last = []
+        self._emit(self._last)
 
     def _emit(self, columns: list[Any]) -> None:
-        self.n_impossible += int(np.count_nonzero(columns[-1] < 0))
-        self._write(*columns)
+        if columns:
+            self.n_impossible += int(np.count_nonzero(columns[-1] < 0))
+            self._write(*columns)

@@ -19,7 +19,8 @@ from hmmfast._cli.readers.source import Source, open_source
 from hmmfast._cli.writers import check_output
 from hmmfast._em import ConvergenceMonitor
 
-_MOST_ITERATIONS = 2000
+#: The starts race for so many iterations at most, and then the leader goes on alone.
+_RACE, _MOST_ITERATIONS = 100, 5000
 #: A ten-thousandth of an observation in each cell: what training never saw stays possible.
 _PRIOR = 1 + 1e-4
 #: Whole numbers may be symbols if they take no more values than this.
@@ -57,6 +58,7 @@ def run(args: Namespace) -> None:
     size = f"{counted(len(lengths), 'sequence')}, {counted(len(rows), 'step')}"
     what = listed(source.columns or getattr(candidates[0].alphabet, "symbols", []))
     say(f"{size} of {what}: {' or '.join(data.emission for data in candidates)} emissions")
+    logging.getLogger("hmmfast").addHandler(logging.NullHandler())  # of starts that lose
     fits = [_fit(data, k, args) for data, k in itertools.product(candidates, args.states)]
     best = min(fits, key=lambda fit: fit.bic)
     if not isinstance(source, Records):
@@ -65,7 +67,9 @@ def run(args: Namespace) -> None:
     print(f"{'emission':<12}{'states':>7}{'log-likelihood':>18}{'BIC':>18}")
     for fit in fits:
         figures = f"{fit.model.n_components:>7}{fit.log_prob:>18.3f}{fit.bic:>18.3f}"
-        remarks = ["not converged"] * (not fit.model.converged_) + ["saved"] * (fit is best)
+        remarks = ["not converged"] * (not fit.model.converged_)
+        remarks += ["too few data"] * (fit.model._count_parameters() > rows.size)
+        remarks += ["saved"] * (fit is best)
         print(f"{fit.emission:<12}{figures}  {', '.join(remarks)}".rstrip())
 
 
@@ -122,20 +126,20 @@ class _Monitor(ConvergenceMonitor):
 def _fit(data: _Data, n_states: int, args: Namespace) -> _Fit:
     model = _new_model(data, n_states, args)
     work = f"{data.emission}, {counted(n_states, 'state')}"
-    logging.getLogger("hmmfast").addHandler(_SILENCE)  # the table says what they would
-    with progress(work, args.starts, " starts") as bar, warnings.catch_warnings(action="ignore"):
+    with progress(work, args.starts + 1, " runs") as bar, warnings.catch_warnings(action="ignore"):
         model.monitor_ = _Monitor(model, bar)
         try:
             model.fit(data.rows, data.lengths)
+            letters = model.init_params
+            model.set_params(n_init=1, init_params="", n_iter=_MOST_ITERATIONS, tol=model.tol / 10)
+            model.fit(data.rows, data.lengths)
+            model.set_params(n_init=args.starts, init_params=letters)
         except ValueError as error:
             raise CommandError(args.data, f"can't fit {work}: {error}") from None
     if data.alphabet:
         model.alphabet_ = data.alphabet.symbols
     figures = model.bic(data.rows, data.lengths), model.score(data.rows, data.lengths)
     return _Fit(*figures, data.emission, model)
-
-
-_SILENCE = logging.NullHandler()
 
 
 def _new_model(data: _Data, n_states: int, args: Namespace) -> Any:
@@ -146,8 +150,8 @@ def _new_model(data: _Data, n_states: int, args: Namespace) -> Any:
         "transmat_prior": _PRIOR,
         "n_init": args.starts,
         "random_state": args.seed,
-        "n_iter": _MOST_ITERATIONS,
-        "tol": 1e-4 + 1e-7 * n_rows,
+        "n_iter": _RACE,
+        "tol": 1e-3 + 1e-7 * n_rows,
         "missing": "marginalize" if has_gaps(data.rows) else "raise",
     }
     if data.alphabet:

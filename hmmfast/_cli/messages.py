@@ -33,10 +33,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def progress(what: str | None, total: int | None, unit: str) -> Any:
+def progress(what: str | None, total: int, unit: str) -> Any:
     """A bar that appears on a terminal once the work has lasted half a second."""
     from tqdm import tqdm
 
-    return tqdm(
-        desc=what, total=total, unit=unit, unit_scale=True, delay=0.5, leave=False, disable=None
-    )
+    settings = {"delay": 0.5, "leave": False, "disable": None, "miniters": 0}
+    return tqdm(desc=what, total=total, unit=unit, unit_scale=total >= 1000, **settings)

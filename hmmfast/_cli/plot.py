@@ -99,7 +99,7 @@ class Plot:
                 figure.suptitle(f"The first {_PANELS} of {self._n_sequences:,} sequences")
             tints = self._colours[:-1][:_LEGEND]
             handles = [Patch(color=tint, label=f"state {k}") for k, tint in enumerate(tints)]
-            labels = [handle.get_label() for handle in handles] + self._lines
+            labels = [str(handle.get_label()) for handle in handles] + self._lines
             figure.legend([*handles, *panels[0].lines], labels, loc="outside right upper")
             with replacing(self._path) as draft:
                 figure.savefig(draft, format=self._format, dpi=130)

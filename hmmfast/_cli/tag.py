@@ -79,8 +79,7 @@ def _tagged(args: Namespace) -> Iterator[list[TokenList]]:
     while batch := list(itertools.islice(sentences, _BATCH)):
         tokens = list(map(words, batch))
         tagged = tagger.tag_sents([[token["form"] for token in own] for own in tokens])
-        flat = map(itertools.chain.from_iterable, (tokens, tagged))
-        for token, (_, tag) in zip(*flat, strict=True):
+        for token, (_, tag) in zip(itertools.chain(*tokens), itertools.chain(*tagged), strict=True):
             n_given += token[args.tags] != "_"
             n_same += token[args.tags] == tag
             token[args.tags] = tag

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 import pyarrow as pa
@@ -56,7 +56,7 @@ class TableFile(ABC):
 class CellError(Exception):
     """A cell that can't be used."""
 
-    def __init__(self, index: int, cause: str) -> None:
+    def __init__(self, index: SupportsInt, cause: str) -> None:
         self.index, self.cause = int(index), cause
 
 
@@ -138,5 +138,5 @@ def as_symbols(column: Column, alphabet: Alphabet) -> Array:
     symbols: Array = codes.take(indices)
     if codes.min() == UNKNOWN:
         index = symbols.argmin()
-        raise CellError(int(index), alphabet.refusal(texts[indices[index]]))
+        raise CellError(index, alphabet.refusal(texts[indices[index]]))
     return symbols

@@ -47,7 +47,8 @@ class DelimitedFile(TableFile):
         if not self._has_rows:
             return
         uneven: list[Any] = []  # the rows of another width, which Arrow passes over
-        next_row, labels = self._layout.n_skipped + 1, []
+        labels: list[str] = []  # the first cells of the last two rows
+        next_row = self._layout.n_skipped + 1
         with blamed(self.path), Input(self.path, work) as file:
             for batch in self._batches(file, uneven):
                 numbers = np.arange(next_row, next_row + len(batch))

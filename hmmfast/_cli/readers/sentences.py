@@ -80,7 +80,8 @@ def plain_text(path: Path, work: str, known: Container[str]) -> Iterator[conllu.
 
 
 def _peeled(word: str, known: Container[str]) -> list[str]:
-    before, after = [], []
+    before: list[str] = []
+    after: list[str] = []
     while len(word) > 1 and word not in known:
         if unicodedata.category(word[-1]).startswith("P"):
             word, after = word[:-1], [word[-1], *after]

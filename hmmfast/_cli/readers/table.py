@@ -206,7 +206,7 @@ class Table:
             numbers = as_numbers(cells, self._file.decimal_marks)
             if counts and (wrong := (numbers < 0) | (numbers > np.floor(numbers))).any():
                 index = wrong.argmax()
-                raise CellError(int(index), f"{cells[index]} is not a count (0, 1, 2…)")
+                raise CellError(index, f"{cells[index]} is not a count (0, 1, 2…)")
         except CellError as error:
             place = f"row {block.row_numbers[error.index]}, column {self.columns[n]!r}"
             raise CommandError(self.path, error.cause, place) from None
