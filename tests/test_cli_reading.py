@@ -192,3 +192,28 @@ def test_symbols_in_a_table(run):
     assert run("score d.csv -m m.json --header 1").scores == expected(model, d=[0, 1, 2, -1])
     write("d.csv", "region\nNA\nEU\n")
     assert "row 3, column 'region': 'EU' is not in" in run.error("score d.csv -m m.json")
+
+
+@pytest.mark.parametrize("content", [FASTQ.replace("\n", "\r"), FASTQ[:9], FASTQ + "@c\n"])
+def test_a_faulty_fastq_file(run, content):
+    categorical()
+    write("d.fq", content)
+    assert "d.fq, line" in run.error("score d.fq -m m.json")
+
+
+def test_symbols_that_look_the_same_are_the_same(run):
+    model = categorical(alphabet=["thé vert", "7"])
+    write("d.csv", "n,drink\n1,the\u0301\u00a0vert\n2,07\n3,7\n")
+    assert run("score d.csv -m m.json --columns drink").scores == expected(model, d=[0, 1, 1])
+
+
+def test_a_row_of_units_is_no_observation(run):
+    write("d.csv", "day,sky\ndays,\n1,sun\n2,rain\n3,sun\n")
+    assert "row 2: 'days' is not a number" in run.error("fit d.csv --states 1 -o m.json")
+
+
+def test_names_that_repeat_only_after_many_blocks(run, tiny_blocks):
+    model = gaussian(columns=["x"])
+    write("d.csv", "id,x\n" + "".join(f"s{n},{x}\n" for x in (1, 2) for n in range(900)))
+    sequences = {f"s{n}": [1, 2] for n in range(900)}
+    assert run("score d.csv -m m.json").scores == expected(model, **sequences)

@@ -1,8 +1,10 @@
 """The text of symbols: which number each stands for, and which mean "not observed"."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -18,7 +20,8 @@ _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
 def _plain(text: str) -> str:
-    """pandas writes 3 as 3.0 in a column that has gaps."""
+    """One spelling for what looks the same. pandas writes 3 as 3.0 in a column that has gaps."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
     return found[1] if (found := _WHOLE.fullmatch(text)) else text
 
 
@@ -35,15 +38,23 @@ class Alphabet:
             upper |= {base: n for n, s in enumerate(symbols) if s in "TUtu" for base in "TU"}
         elif letters - _DOUBTFUL_AMINO_ACIDS == set(AMINO_ACIDS):
             upper |= dict.fromkeys(_DOUBTFUL_AMINO_ACIDS, MISSING)
-        spellings = Counter(symbol.upper() for symbol in symbols)
+        elif self.symbols == list(map(str, range(len(symbols)))):
+            upper["-1"] = MISSING  # as in the library's arrays
+        spellings = Counter(_plain(symbol).upper() for symbol in symbols)
         self._upper = upper | {
-            s.upper(): n for n, s in enumerate(symbols) if spellings[s.upper()] == 1
+            key: n for n, s in enumerate(symbols) if spellings[key := _plain(s).upper()] == 1
         }
         self._exact = {symbol: n for n, symbol in enumerate(symbols)}
 
     def code(self, text: str) -> int:
         """The symbol's number, MISSING or UNKNOWN. Case counts only between two of the symbols."""
-        return self._exact.get(text, self._upper.get(_plain(text).upper(), UNKNOWN))
+        for spelling in text, _plain(text):
+            if spelling in self._exact:
+                return self._exact[spelling]
+        with suppress(ValueError):  # 07 and 7e0 are the symbol 7
+            if (number := float(text)).is_integer() and str(int(number)) in self._exact:
+                return self._exact[str(int(number))]
+        return self._upper.get(_plain(text).upper(), UNKNOWN)
 
     def refusal(self, text: str) -> str:
         """What to say of an UNKNOWN symbol."""

@@ -3,6 +3,7 @@
 import itertools
 from argparse import Namespace
 from collections.abc import Iterator
+from unicodedata import normalize
 
 from conllu import TokenList
 
@@ -71,18 +72,27 @@ def _tagged(args: Namespace) -> Iterator[list[TokenList]]:
     tagger = hmmfast.load(args.model)
     if not isinstance(tagger, Tagger):
         raise CommandError(args.model, "is not a tagger; use it with hmmfast score or decode")
+    known = set(tagger.counts_.words)
+
+    def spelling(word: str) -> str:
+        return word if word in known else normalize("NFC", word)
+
+    sentences: Iterator[TokenList]
     if is_conllu(args.data):
         sentences = (sentence for _, sentence in treebank(args.data, "tagging"))
     else:
-        sentences = (s for s in plain_text(args.data, "tagging", set(tagger.counts_.words)))
-    n_given = n_same = 0
+        sentences = plain_text(args.data, "tagging", known)
+    n_given = n_same = n_sentences = 0
     while batch := list(itertools.islice(sentences, _BATCH)):
         tokens = list(map(words, batch))
-        tagged = tagger.tag_sents([[token["form"] for token in own] for own in tokens])
+        tagged = tagger.tag_sents([[spelling(token["form"]) for token in own] for own in tokens])
         for token, (_, tag) in zip(itertools.chain(*tokens), itertools.chain(*tagged), strict=True):
             n_given += token[args.tags] != "_"
             n_same += token[args.tags] == tag
             token[args.tags] = tag
+        n_sentences += len(batch)
         yield batch
+    if not n_sentences:
+        raise CommandError(args.data, "has no sentences")
     if n_given:
         say(f"{n_same / n_given:.2%} of {n_given:,} tags agree with the file's {args.tags}")

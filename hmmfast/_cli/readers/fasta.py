@@ -86,16 +86,13 @@ class Records:
         stream = io.BufferedReader(file.stream, 2**16)
         if stream.peek(3).startswith(codecs.BOM_UTF8):
             stream.read(3)
-        reader = (
-            dnaio.FastqReader(stream)
-            if self._is_fastq
-            else dnaio.FastaReader(stream, sequence_class=_Record)
-        )
         try:
-            yield from reader
+            if self._is_fastq:
+                yield from dnaio.FastqReader(stream)
+            else:
+                yield from dnaio.FastaReader(stream, sequence_class=_Record)
         except dnaio.FileFormatError as error:
-            is_cut_short = "Premature end of file" in error.message
-            if is_cut_short and self._is_blank_from(4 * reader.number_of_records):
+            if error.line and self._is_fastq and self._is_blank_from(error.line // 4 * 4):
                 return
             place = "" if error.line is None else f"line {error.line + 1}"
             raise CommandError(self.path, error.message, place) from None

@@ -25,6 +25,19 @@ def runs(column: Column) -> tuple[Column, Array]:
     return as_text(names), np.diff(starts, append=len(column))
 
 
+def repeats(columns: Iterable[Column]) -> bool:
+    """Whether a name occurs twice in a block, or one of the first block's comes back later."""
+    first = None
+    for column in columns:
+        if len(pc.unique(column)) < len(column):
+            return True
+        if first is None:
+            first = column
+        elif pc.any(pc.is_in(column, first)).as_py():
+            return True
+    return False
+
+
 def are_adjacent(columns: Iterable[Column]) -> bool:
     """Whether no name comes back after another, at a cost of 8 bytes a sequence.
 

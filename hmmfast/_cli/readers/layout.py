@@ -103,10 +103,13 @@ def _find_header(path: Path, rows: Rows, width: int, named: list[str]) -> tuple[
     ]
     if headings:  # titles end at an empty row; of the rows after it, the first is the header
         gap = max((n for n in range(headings[-1]) if not any(rows[n])), default=-1)
-        headings = [n for n in headings if n > gap]
-        if len(headings) > 1:
-            raise CommandError(path, f"more than one row could be the header; {_ASK}", "row 1")
-        return headings[0] + 1, True
+        header = next(n for n in headings if n > gap)
+        for n in range(header + 1, first):
+            texts = [rows[n][c] for c in numeric if n in full and not is_number(rows[n][c])]
+            if text := next((text for text in texts if text not in NO_VALUE), None):
+                cause = f"{text!r} is not a number; remove a row of units, and for a header pass"
+                raise CommandError(path, f"{cause} --header {n + 1}", f"row {n + 1}")
+        return header + 1, True
     if above:
         row = rows[above[-1]]
         if len(row) == width - 1 and not _has_number(row):

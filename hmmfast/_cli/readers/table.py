@@ -81,11 +81,12 @@ class Table:
 
     def _guess_sequence_column(self) -> int | None:
         for n, name in enumerate(self._names):
-            if roles.SEQUENCE_NAME.fullmatch(name) and n not in self._observed:
-                (cells,) = self._sample([n], 1)
-                if len(self._names) > 1 and pc.count_distinct(cells).as_py() < len(cells):
-                    say(f"column {self._file.names[n]!r} names the sequences")
-                    return n
+            is_free = len(self._names) > 1 and n not in self._observed
+            if is_free and roles.SEQUENCE_NAME.fullmatch(name):
+                with blamed(self.path):
+                    if grouping.repeats(self._cells(n)):
+                        say(f"column {self._file.names[n]!r} names the sequences")
+                        return n
         return None
 
     def choose_columns(self, n_wanted: int | None = None, *, symbols: bool = False) -> None:
@@ -165,16 +166,15 @@ class Table:
     ) -> Iterator[Chunk]:
         """The rows as symbols of the alphabet, or else as numbers, which may have to be counts."""
         blocks = self._in_file_order(work, alphabet, counts)
-        if self._sequence in (None, self._file.sequence_column):
+        if self._sequence is None or self._sequence == self._file.sequence_column:
             return blocks
         with blamed(self.path):
-            if grouping.are_adjacent(self._sequence_cells()):
+            if grouping.are_adjacent(self._cells(self._sequence)):
                 return blocks
-        return grouping.regrouped(self._sequence_cells(), blocks)
+        return grouping.regrouped(self._cells(self._sequence), blocks)
 
-    def _sequence_cells(self) -> Iterator[Column]:
-        columns = [] if self._sequence is None else [self._sequence]
-        return (block.columns[0] for block in self._file.blocks(columns, "finding the sequences"))
+    def _cells(self, column: int) -> Iterator[Column]:
+        return (block.columns[0] for block in self._file.blocks([column], "finding the sequences"))
 
     def _in_file_order(self, work: str, alphabet: Alphabet | None, counts: bool) -> Iterator[Chunk]:
         columns = self._observed + ([] if self._sequence is None else [self._sequence])
