@@ -31,7 +31,8 @@
 
 /* Aligned like a double, so that a vec can be read from anywhere in an array. */
 typedef double vec __attribute__((vector_size(8 * LANES), aligned(8)));
-typedef uint64_t ivec __attribute__((vector_size(8 * LANES), aligned(8)));
+/* Not uint64_t, which may be a long: Clang won't combine that vector with a ULL constant. */
+typedef unsigned long long ivec __attribute__((vector_size(8 * LANES), aligned(8)));
 /* The bits of one lane, read from a vec in memory. */
 typedef uint64_t word __attribute__((may_alias));
 
