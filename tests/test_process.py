@@ -55,7 +55,13 @@ def test_subnormals_survive_the_kernels(isa):
 
 @pytest.mark.parametrize(
     ("function", "n_sequences"),
-    [("score", 1), ("score", 4000), ("viterbi", 1), ("backward", 16), ("expected_counts", 1)],
+    [
+        ("score", 1),
+        ("score", 4000),
+        ("viterbi", 1),
+        pytest.param("backward", 16, marks=pytest.mark.footprint),
+        pytest.param("expected_counts", 1, marks=pytest.mark.footprint),
+    ],
 )
 def test_ctrl_c_stops_a_call_within_a_second(function, n_sequences):
     problem = random_problem(1500, (1,))  # 9e11 multiply-adds in all: many seconds of work
