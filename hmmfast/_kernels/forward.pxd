@@ -236,17 +236,21 @@ cdef inline void_apart write_logs(
 
 
 cdef inline void_apart write_filtered(
-    Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps
 ) noexcept nogil:
-    cdef Py_ssize_t width = job.layouts[pack.solo].width, t, j
+    cdef Py_ssize_t width = size_of(count, job.layouts[pack.solo].width), t, j
+    cdef bint solo = Count is Many and pack.solo
     cdef const vec* alpha
+    cdef vec* results = work.results
     cdef Number share
+    aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
     for t in range(n_steps):
+        fetch_some(&work.ahead)
         alpha = work.filtered + t * width * planes(ring)
-        share = reciprocal(ring, row_sum(ring, alpha, width, pack.solo))
+        share = reciprocal(ring, row_sum(ring, alpha, width, solo))
         for j in range(width):
-            work.results[t * width + j] = vmin(
+            results[t * width + j] = vmin(
                 to_probability(ring, times(ring, load(ring, alpha + j, width), share)), splat(1)
             )
     write_output(job, work, pack, first, n_steps, results_by_lanes(job, work, pack, n_steps))
@@ -288,7 +292,7 @@ cdef inline bint run_forward(
         if logs:
             write_logs(ring, job, work, pack, first, n_steps)
         elif job.task == FILTER:
-            write_filtered(ring, job, work, pack, first, n_steps)
+            write_filtered(ring, count, job, work, pack, first, n_steps)
         if not carry_on(job, work, pack, n_steps):
             return False
         first += n_steps
