@@ -17,7 +17,7 @@ from hmmfast._kernels.job cimport (
     BACKWARD, FILTER, FORWARD, SMOOTH, Cursor, Job, Workspace, carry_on, has_floor,
 )
 from hmmfast._kernels.lookahead cimport aim, fetch_some
-from hmmfast._kernels.packs cimport Pack, at_step, rows_by_lanes
+from hmmfast._kernels.packs cimport Pack, at_step, is_solo, rows_by_lanes
 from hmmfast._kernels.seams cimport has_seam, report_predictions
 from hmmfast._kernels.semiring cimport (
     MaxPlus, Number, Ring, Scaled, broadcast, choose, load, magnitude, nats, one, planes, plus,
@@ -117,7 +117,7 @@ cdef inline void_apart sweep(
 
     Each step's rescaling is folded into its emissions, where the pass back finds it.
     """
-    cdef bint solo = Count is Many and pack.solo, shifted = not job.from_table, rescales
+    cdef bint solo = is_solo(count, pack), shifted = not job.from_table, rescales
     cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
     cdef Py_ssize_t shortest = pack.shortest, t, j
     # A few steps can't take alpha far up, and the check sees to it if they take it too far down.

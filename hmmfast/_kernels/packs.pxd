@@ -6,7 +6,9 @@
 # Only the recursions know the solo layout. Whatever reads data, evaluates densities or takes
 # statistics sees a solo block by lanes too, with one stretch of its steps in each lane.
 
-from hmmfast._kernels.vec cimport LANES, clamp, splat, transpose, vec, vecs_for, void_apart
+from hmmfast._kernels.vec cimport (
+    LANES, Count, Many, One, clamp, splat, transpose, vec, vecs_for, void_apart,
+)
 
 
 cdef struct Run:
@@ -45,6 +47,11 @@ cdef enum Extent:
     OWN_STEPS
     ALL_MOVES                   # the transitions out of each step but the last
     OWN_MOVES
+
+
+cdef inline bint is_solo(Count* count, const Pack* pack) noexcept nogil:
+    """A row's width is known at compile time for a few states by lanes, or for One solo vec."""
+    return Count is One or (Count is Many and pack.solo)
 
 
 cdef inline Py_ssize_t rows_by_lanes(const Pack* pack, Py_ssize_t n_steps) noexcept nogil:

@@ -13,13 +13,13 @@ from hmmfast._kernels.blocks cimport load_moves, select_move
 from hmmfast._kernels.elementary cimport to_integer
 from hmmfast._kernels.forward cimport peak_of
 from hmmfast._kernels.job cimport Job, Workspace
-from hmmfast._kernels.packs cimport Pack, Run
+from hmmfast._kernels.packs cimport Pack, Run, is_solo
 from hmmfast._kernels.seams cimport seam_record, seam_within
 from hmmfast._kernels.semiring cimport Number, Ring, Scaled, Wide, load, planes, to_probability
 from hmmfast._kernels.traceback cimport state_number, weights_into
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, at_most, clamp, equal, from_bits, in_lane, ivec, mask, size_of, splat,
+    LANES, Count, Many, at_most, clamp, equal, from_bits, in_lane, ivec, mask, splat, states_of,
     to_bits, vec, vecs_for, void_apart, where, word,
 )
 
@@ -73,9 +73,9 @@ cdef inline void_apart draw_dense(
     Count* count, const Job* job, Workspace* work, const Pack* pack, const Draws* draws,
     Py_ssize_t first, Py_ssize_t n_steps, const vec* filtered
 ) noexcept nogil:
-    cdef Py_ssize_t n = size_of(count, job.n_states), width = job.layouts[pack.solo].width
+    cdef Py_ssize_t n = states_of(count, job.n_states), width = job.layouts[pack.solo].width
     cdef Py_ssize_t t, s, u, i
-    cdef bint solo = Count is Many and pack.solo
+    cdef bint solo = is_solo(count, pack)
     cdef ivec counter = first_counter(job, draws) + <word>(first + n_steps) * GOLDEN
     cdef vec state = draws.state[0], running
     cdef vec weights[LANES]

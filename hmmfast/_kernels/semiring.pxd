@@ -15,7 +15,7 @@ from hmmfast._kernels.elementary cimport (
     FLUSH, LN2, exp_split, exponent_of, mantissa_of, power_of_two, vexp, vlog,
 )
 from hmmfast._kernels.vec cimport (
-    Count, fill, from_bits, less, mask, max_across, no_lanes, size_of, splat, sum_across, to_bits,
+    Count, fill, from_bits, less, mask, max_across, no_lanes, splat, states_of, sum_across, to_bits,
     vec, vmax, vmin, where,
 )
 
@@ -222,7 +222,7 @@ cdef inline vec lower_unless_infinite(vec least, vec x) noexcept nogil:
 cdef inline void take_out_largest(
     Count* count, const vec* logs, Py_ssize_t n_rows, Py_ssize_t n_columns, vec* out, vec* shifts
 ) noexcept nogil:
-    cdef Py_ssize_t n = size_of(count, n_columns), t, i
+    cdef Py_ssize_t n = states_of(count, n_columns), t, i
     cdef vec shift
     for t in range(n_rows):
         shift = logs[t * n]

@@ -13,7 +13,7 @@ from hmmfast._kernels.elementary cimport FLUSH
 from hmmfast._kernels.forward cimport row_sum
 from hmmfast._kernels.job cimport Job, Workspace
 from hmmfast._kernels.lookahead cimport aim, fetch_some
-from hmmfast._kernels.packs cimport Pack
+from hmmfast._kernels.packs cimport Pack, is_solo
 from hmmfast._kernels.seams cimport report_posteriors
 from hmmfast._kernels.semiring cimport (
     Number, Ring, Scaled, choose, load, planes, store, tidy, times, to_probability, zero,
@@ -29,7 +29,7 @@ cdef inline void_apart sweep_back(
     Py_ssize_t n_steps, const vec* filtered, vec* emissions, Number closing
 ) noexcept nogil:
     """Turn a block's emissions into w, given the row of w after it, and put gamma in results."""
-    cdef bint solo = Count is Many and pack.solo
+    cdef bint solo = is_solo(count, pack)
     cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
     cdef Py_ssize_t shortest = pack.shortest, t, j
     cdef vec registers[2][16]

@@ -15,8 +15,8 @@ from hmmfast._kernels.seams cimport seam_record, seam_within
 from hmmfast._kernels.semiring cimport MaxPlus
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, at_most, equal, from_bits, in_lane, less, look_up, mask, pick, size_of,
-    splat, to_bits, vec, vmax, void_apart, void_inlined, where, word,
+    LANES, Count, Many, One, any_lane, at_most, equal, from_bits, in_lane, less, look_up, mask,
+    pick, splat, spread, states_of, to_bits, vec, vmax, void_apart, void_inlined, where, word,
 )
 
 
@@ -79,7 +79,7 @@ cdef inline void_apart trace_lanes(
     Py_ssize_t n_steps, const vec* deltas, mask possible
 ) noexcept nogil:
     """All lanes at once, for a dense matrix."""
-    cdef Py_ssize_t n = size_of(count, job.n_states), shortest = pack.shortest, t, s
+    cdef Py_ssize_t n = states_of(count, job.n_states), shortest = pack.shortest, t, s
     cdef vec* path = work.results
     cdef vec state = work.carry[0]
     cdef vec weights[LANES]
@@ -111,8 +111,8 @@ cdef inline word best_source(
     for k in range(column.n_terms):
         i = column.sources[k * LANES] if column.sources != NULL else k
         score = delta[i * stride] + column.weights[k * column.stride]
-        if score > best if lowest else score >= best:
-            best, state = score, i
+        state += (i - state) * (score > best if lowest else score >= best)  # with no branch
+        best = max(score, best)
     return state
 
 
@@ -155,6 +155,34 @@ cdef inline void_apart trace_singly(
             )
 
 
+cdef inline void_apart trace_in_one_vec(
+    const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps,
+    const vec* deltas, bint possible
+) noexcept nogil:
+    """A solo run of few states. The sources of all states are found at once, so that no step but
+    the look-up waits for the one after it."""
+    cdef Py_ssize_t n = job.n_states, t, i
+    cdef const vec* rows = job.forward.weights
+    cdef vec* sources = work.predicted
+    cdef word state = (<word*>work.carry)[0]
+    cdef double no_move = 0
+    cdef Candidate best, other
+    for t in range(n_steps):
+        best = Candidate(spread(deltas[t], 0) + rows[0], state_number(0))
+        for i in range(1, n):
+            other = Candidate((<const double*>(deltas + t))[i] + rows[i], state_number(i))
+            best = better(other, best) if job.is_literal else better(best, other)
+        sources[t] = best.state
+    if first + n_steps == pack.longest:
+        sources[n_steps - 1] = state_number(
+            best_source(Column(n, &no_move, 0, NULL), <double*>(deltas + n_steps - 1), 1, True)
+        )
+    for t in range(n_steps - 1, -1, -1):
+        state = (<word*>(sources + t))[state]
+        path_entry(work, pack, n_steps, t, 0)[0] = state if possible else <word>-1
+    (<word*>work.carry)[0] = state
+
+
 cdef inline bint trace_block(
     Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, Py_ssize_t kept, mask possible
@@ -165,7 +193,9 @@ cdef inline bint trace_block(
     ):
         return False
     aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
-    if job.forward.structure == DENSE and not pack.solo and not job.is_literal:
+    if Count is One:
+        trace_in_one_vec(job, work, pack, first, n_steps, work.filtered + kept, any_lane(possible))
+    elif job.forward.structure == DENSE and not pack.solo and not job.is_literal:
         trace_lanes(count, job, work, pack, first, n_steps, work.filtered + kept, possible)
     else:
         trace_singly(job, work, pack, first, n_steps, work.filtered + kept, possible)

@@ -10,7 +10,7 @@ from hmmfast._kernels.semiring cimport (
 )
 from hmmfast._kernels.vec cimport (
     LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather,
-    load_strided, size_of, vec, vecs_for, void_apart, void_inlined,
+    load_strided, size_of, spread, vec, vecs_for, void_apart, void_inlined,
 )
 
 
@@ -40,6 +40,8 @@ cdef struct DenseLanesByUnit:
     char tag
 cdef struct DenseSolo:
     char tag
+cdef struct DenseInOneVec:
+    char tag
 cdef struct SparseLanes:
     char tag
 cdef struct SparseSolo:
@@ -53,6 +55,7 @@ ctypedef fused Form:
     DenseLanes
     DenseLanesByUnit
     DenseSolo
+    DenseInOneVec
     SparseLanes
     SparseSolo
     StepwiseLanes
@@ -113,6 +116,9 @@ cdef inline Number term(
         x = load(ring, source + k, width)
     elif Form is DenseSolo or Form is StepwiseSolo:
         x = broadcast(ring, flat + k, width)
+    elif Form is DenseInOneVec:  # which stays in a register
+        x = load(ring, source, 1)
+        x = Number(spread(x.value, k), spread(x.exponent, k))
     elif Form is SparseLanes:
         x = load(ring, source + matrix.sources[k * LANES + u], width)
     elif matrix.consecutive[k]:
@@ -125,7 +131,7 @@ cdef inline Number term(
     if Form is DenseLanes or Form is DenseLanesByUnit:
         weights += (<size_t>first // LANES + u // LANES) * n_states + k
         weight = broadcast(ring, <const double*>weights + u % LANES, plane)
-    elif Form is DenseSolo:
+    elif Form is DenseSolo or Form is DenseInOneVec:
         weight = load(ring, weights + (first + u) * n_states + k, plane)
     elif Form is SparseLanes:
         weight = broadcast(ring, <const double*>(weights + k) + u, plane)
@@ -157,7 +163,21 @@ cdef inline void_inlined accumulate(
         start, stop = matrix.slices[k], matrix.slices[k + 1]
     for u in range(n):
         sums[u] = term(ring, form, matrix, n_states, source, width, first, u, start)
-    for k in range(start + 1, stop):
+    start += 1
+    if (Form is DenseSolo or Form is DenseInOneVec) and n <= 4 and stop > 1:
+        # So few sums would wait on each other, so each is taken in two halves.
+        for u in range(n):
+            sums[n + u] = term(ring, form, matrix, n_states, source, width, first, u, 1)
+        for k in range(2, stop - 1, 2):
+            for u in range(2 * n):
+                sums[u] = plus(
+                    ring, sums[u],
+                    term(ring, form, matrix, n_states, source, width, first, u % n, k + u // n),
+                )
+        for u in range(n):
+            sums[u] = plus(ring, sums[u], sums[n + u])
+        start = stop - stop % 2
+    for k in range(start, stop):
         for u in range(n):
             sums[u] = plus(
                 ring, sums[u], term(ring, form, matrix, n_states, source, width, first, u, k)
@@ -233,10 +253,12 @@ cdef inline void propagate_any(
 cdef inline void_inlined propagate(
     Ring* ring, Count* count, const Matrix* matrix, bint solo, const vec* source, vec* out
 ) noexcept nogil:
-    """One step. A count other than Many is the number of states of a dense matrix, by lanes."""
+    """One step. A count other than Many is the width of a row under a dense matrix."""
     cdef Py_ssize_t n = size_of(count, 0)
     if Count is Many:
         propagate_any(ring, matrix, solo, source, out)
+    elif Count is One:
+        accumulate(ring, <DenseInOneVec*>NULL, count, matrix, matrix.n_states, source, out, 1, 0)
     elif Ring is MaxPlus and sizeof(Count) > 4 and matrix.unit:
         accumulate(ring, <DenseLanesByUnit*>NULL, count, matrix, n, source, out, n, 0)
     else:

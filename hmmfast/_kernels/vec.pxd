@@ -79,6 +79,11 @@ cdef inline Py_ssize_t size_of(Count* count, Py_ssize_t otherwise) noexcept nogi
         return sizeof(Count)
 
 
+cdef inline Py_ssize_t states_of(Count* count, Py_ssize_t n_states) noexcept nogil:
+    """The number of states, as a constant if the width of a row tells it. One is a solo row."""
+    return n_states if Count is One else size_of(count, n_states)
+
+
 cdef inline Py_ssize_t vecs_for(Py_ssize_t n_doubles) noexcept nogil:
     return (n_doubles + LANES - 1) // LANES
 
@@ -89,6 +94,10 @@ cdef inline Py_ssize_t clamp(Py_ssize_t x, Py_ssize_t low, Py_ssize_t high) noex
 
 cdef inline double total(vec v) noexcept nogil:
     return in_lane(sum_across(v), 0)
+
+
+cdef inline vec spread(vec v, Py_ssize_t lane) noexcept nogil:
+    return pick(v, to_bits(splat(0)) + <word>lane)
 
 
 cdef inline vec vabs(vec v) noexcept nogil:

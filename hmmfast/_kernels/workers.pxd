@@ -20,7 +20,8 @@ from hmmfast._kernels.smoothing cimport smooth_block
 from hmmfast._kernels.traceback cimport state_number, trace_block
 from hmmfast._kernels.transitions cimport DENSE
 from hmmfast._kernels.vec cimport (
-    Count, Eight, Five, Four, Many, Seven, Six, Three, Two, copy, fill, in_lane, splat, vec, where,
+    LANES, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, copy, fill, in_lane, splat,
+    vec, where,
 )
 
 
@@ -120,11 +121,17 @@ cdef inline void run_both_ways(
             return
 
 
+cdef inline bint is_one_vec(const Job* job, const Pack* pack) noexcept nogil:
+    return pack.solo and job.n_states <= LANES and job.forward.structure == DENSE
+
+
 cdef inline void run_unrolled(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack
 ) noexcept nogil:
     cdef Py_ssize_t n = job.n_states if job.forward.structure == DENSE and not pack.solo else 0
-    if n == 2:
+    if is_one_vec(job, pack):
+        run_both_ways(ring, <One*>NULL, job, work, pack)
+    elif n == 2:
         run_both_ways(ring, <Two*>NULL, job, work, pack)
     elif n == 3:
         run_both_ways(ring, <Three*>NULL, job, work, pack)
@@ -151,7 +158,10 @@ cdef inline void run_max_plus(const Job* job, Workspace* work, const Pack* pack)
 
 
 cdef inline void run_wide(const Job* job, Workspace* work, const Pack* pack) noexcept nogil:
-    run_both_ways(<Wide*>NULL, <Many*>NULL, job, work, pack)
+    if is_one_vec(job, pack):
+        run_both_ways(<Wide*>NULL, <One*>NULL, job, work, pack)
+    else:
+        run_both_ways(<Wide*>NULL, <Many*>NULL, job, work, pack)
 
 
 cdef inline void run_family_alone(const Job* job, Workspace* work, const Pack* pack) noexcept nogil:

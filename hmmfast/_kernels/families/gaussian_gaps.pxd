@@ -11,8 +11,7 @@ from hmmfast._kernels.families.gaps cimport (
 )
 from hmmfast._kernels.families.gaussian cimport (
     CONSTANTS, MEANS, SCALES, Covariance, Diagonal, Full, Scratch, add_centred_moments,
-    add_diagonal_moments, all_finite, component_densities, mix_components, read_features,
-    share_out,
+    add_diagonal_moments, all_finite, component_densities, mix_components, read_features, share_out,
 )
 from hmmfast._kernels.family cimport ROW_TILE, Family, take_parameters
 from hmmfast._kernels.packs cimport Window
