@@ -14,12 +14,17 @@ cdef extern from * nogil:
     #define ask_for_huge_pages(address, size)
     #endif
     #ifndef HMMFAST_POOL_BYTES
-    #define HMMFAST_POOL_BYTES (64 << 10)
+    #define HMMFAST_POOL_BYTES (32 << 20)
     #endif
+    static void *spare_pools[8];
+    #define swap_spare_pool(i, pool) __atomic_exchange_n(spare_pools + (i), pool, __ATOMIC_ACQ_REL)
     """
     void ask_for_huge_pages(void* address, size_t size)
-    # Small arrays share blocks of this size. A checked build sets 0, to give each its own bounds.
+    # A call's arrays come from a pool that later calls reuse, since fresh pages can cost more than
+    # the work on them. A checked build sets 0, to give each array its own bounds.
     enum: POOL_BYTES "HMMFAST_POOL_BYTES"
+    enum: N_SPARE_POOLS "8"
+    char* swap_spare_pool(Py_ssize_t i, char* pool)
 
 
 cdef enum Verdict:
@@ -37,35 +42,48 @@ cdef struct Call:
     double polled_at
     void* blocks                # each begins with a link to the one before
     char* pool
-    Py_ssize_t pool_left
+    Py_ssize_t pool_used
+
+
+cdef inline char* new_block(Py_ssize_t size) noexcept nogil:
+    cdef void* block = NULL
+    if posix_memalign(&block, 64, size) != 0:
+        return NULL
+    if size >= 4 << 20:
+        ask_for_huge_pages(<void*>(<size_t>block & ~(<size_t>4095)), size)
+    return <char*>block
 
 
 cdef inline void* allocate(Call* call, double n_items, Py_ssize_t item_size) noexcept nogil:
     """Uninitialised memory on a cache line, or NULL. The count is a double, and can't overflow."""
-    cdef Py_ssize_t size = <Py_ssize_t>min(n_items * item_size, 1e18)
-    cdef bint pooled = size < POOL_BYTES
-    cdef void* block = NULL
-    if not pooled or size >= call.pool_left:
-        if posix_memalign(&block, 64, 64 + (POOL_BYTES if pooled else size)) != 0:
-            call.verdict = OUT_OF_MEMORY
-            return NULL
-        (<void**>block)[0], call.blocks = call.blocks, block
-        if size >= 4 << 20:
-            ask_for_huge_pages(<void*>(<size_t>block & ~(<size_t>4095)), size)
-        if not pooled:
-            return <char*>block + 64
-        call.pool, call.pool_left = <char*>block + 64, POOL_BYTES
-    size = (size + 63) & -64
-    call.pool += size
-    call.pool_left -= size
-    return call.pool - size
+    cdef Py_ssize_t size = <Py_ssize_t>min(n_items * item_size, 1e18), i = 0
+    cdef char* block
+    if call.pool_used + size < POOL_BYTES:
+        while call.pool == NULL and i <= N_SPARE_POOLS:
+            call.pool = swap_spare_pool(i, NULL) if i < N_SPARE_POOLS else new_block(POOL_BYTES)
+            i += 1
+        if call.pool != NULL:
+            block = call.pool + call.pool_used
+            call.pool_used += (size + 63) & -64
+            return block
+    block = new_block(64 + size)
+    if block == NULL:
+        call.verdict = OUT_OF_MEMORY
+        return NULL
+    (<void**>block)[0], call.blocks = call.blocks, block
+    return block + 64
 
 
 cdef inline void release(Call* call) noexcept nogil:
     cdef void* block
+    cdef Py_ssize_t i = 0
     while call.blocks != NULL:
         block, call.blocks = call.blocks, (<void**>call.blocks)[0]
         free(block)
+    while call.pool != NULL and i < N_SPARE_POOLS:
+        call.pool = swap_spare_pool(i, call.pool)
+        i += 1
+    free(call.pool)
 
 
 cdef inline double seconds() noexcept nogil:
