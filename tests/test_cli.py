@@ -110,7 +110,7 @@ def test_fit_leaves_out_what_is_no_observation_and_chooses_by_bic(run):
     x = np.random.default_rng(0).normal(5 * STATES)
     steps = np.arange(600)
     labels = {"seq": steps // 200, "speaker": steps // 400, "k": steps % 200, "note": ["ok"] * 600}
-    table(**{"": steps}, when=np.datetime64("2020-01-01") + steps, **labels, x=x)
+    table(**{"": steps}, when=np.datetime64("2020-01-01") + steps, **labels, state=STATES, x=x)
     result = run("fit d.csv --states 1-3 --starts 3 -o m.json")
     assert "3 sequences, 600 steps of x: gaussian" in result.err
     assert "speaker (constant in each sequence)" in result.err

@@ -61,6 +61,7 @@ def test_a_table_reads_the_same_however_it_was_saved(run, form):
         (CLEAN + "Total,1237.75,6\n", "row 6: this is a row of totals"),
         ("id;x;y\na;1,234;2\n", "row 2, column 'x': '1,234' could have decimals or thousands"),
         ("id;x;y\na;1.234;2\n", "pass --decimal"),
+        ('id,x,y,z\na,1,2,ok\na,1,2,"oh\na,3,4,ok\n', "row 3: a quoted cell runs on"),
         ("id,x,z\na,1,2\n", "has no column 'y'; its columns are id, x, z"),
         ("id,x,y,y\na,1,2,3\n", "more than one column 'y'"),
     ],

@@ -19,8 +19,10 @@ from hmmfast._cli.readers.source import Source, open_source
 from hmmfast._cli.writers import check_output
 from hmmfast._em import ConvergenceMonitor
 
-#: The starts race for so many iterations at most, and then the leader goes on alone.
-_RACE, _MOST_ITERATIONS = 100, 5000
+_MOST_ITERATIONS = 2000
+#: On large data a start stops at this many rows × states × iterations, if that is enough iterations
+#: to tell the starts apart. Only the best goes on to converge.
+_WORK, _FEWEST_ITERATIONS = 10**9, 100
 #: A ten-thousandth of an observation in each cell: what training never saw stays possible.
 _PRIOR = 1 + 1e-4
 #: Whole numbers may be symbols if they take no more values than this.
@@ -150,7 +152,7 @@ def _new_model(data: _Data, n_states: int, args: Namespace) -> Any:
         "transmat_prior": _PRIOR,
         "n_init": args.starts,
         "random_state": args.seed,
-        "n_iter": _RACE,
+        "n_iter": min(max(_WORK // (n_rows * n_states), _FEWEST_ITERATIONS), _MOST_ITERATIONS),
         "tol": 1e-3 + 1e-7 * n_rows,
         "missing": "marginalize" if has_gaps(data.rows) else "raise",
     }

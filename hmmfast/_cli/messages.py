@@ -37,5 +37,5 @@ def progress(what: str | None, total: int, unit: str) -> Any:
     """A bar that appears on a terminal once the work has lasted half a second."""
     from tqdm import tqdm
 
-    settings = {"delay": 0.5, "leave": False, "disable": None, "miniters": 0}
+    settings = {"delay": 0.5, "leave": False, "disable": None, "miniters": 0, "smoothing": 0}
     return tqdm(desc=what, total=total, unit=unit, unit_scale=total >= 1000, **settings)

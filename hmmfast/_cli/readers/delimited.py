@@ -56,6 +56,7 @@ class DelimitedFile(TableFile):
                     numbers[numbers >= row] += 1
                     next_row += 1
                 next_row += len(batch)
+                self._check_quotes(batch, numbers)
                 if (filled := self._filled(batch)) is not None:
                     batch, numbers = batch.filter(filled), numbers[np.asarray(filled)]
                 if len(batch):
@@ -105,6 +106,17 @@ class DelimitedFile(TableFile):
                 cause = f"{row.text[:40]!r} has {found}, but the table has {row.expected_columns}"
                 raise CommandError(self.path, cause, f"row {row.number}")
             yield row.number
+
+    def _check_quotes(self, batch: Any, numbers: Any) -> None:
+        """A quotation mark that isn't closed would silently take the next rows into its cell."""
+        for column in batch.columns:
+            if b"\n" in bytes(column.buffers()[2] or b""):
+                n_separators = pc.count_substring(column, self._layout.separator)
+                holds_a_row = pc.greater_equal(n_separators, batch.num_columns - 1)
+                is_open = pc.and_(pc.match_substring(column, "\n"), holds_a_row)
+                if (index := pc.index(is_open, True).as_py()) >= 0:
+                    cause = "a quoted cell runs on over what look like rows; close its quotes"
+                    raise CommandError(self.path, cause, f"row {numbers[index]}")
 
     def _filled(self, batch: Any) -> Any:
         """Which rows aren't blank, or None if none is. In a lone column, "" is an empty cell."""

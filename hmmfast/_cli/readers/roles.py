@@ -19,6 +19,7 @@ from hmmfast._cli.readers.cells import (
 
 SEQUENCE_NAME = re.compile(r"(seq|sequence)([ _.-]?(id|name))?|id")
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|rownames|(.*[ _.])?id")
+_LABEL_NAME = re.compile(r"((true|hidden)[ _.]?)?(state|label|class|regime)")
 _TIME_NAME = re.compile(
     r"t|(.*[ _.])?(date|datetime|time|timestamp|year|month|week|day|step|frame|pos|position)"
     r"([ _.(].*)?"
@@ -55,6 +56,8 @@ def objection(name: str, column: Column, marks: str, order: Array, is_next: Arra
     """
     if _INDEX_NAME.fullmatch(name):
         return "an index"
+    if _LABEL_NAME.fullmatch(name):
+        return "a label"
     try:
         values = as_numbers(column, marks)[order]
     except CellError:
