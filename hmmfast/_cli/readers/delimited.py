@@ -3,6 +3,7 @@
 import csv
 import functools
 import re
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,16 +47,14 @@ class DelimitedFile(TableFile):
     def blocks(self, columns: list[int], work: str | None) -> Iterator[Block]:
         if not self._has_rows:
             return
-        uneven: list[Any] = []  # the rows of another width, which Arrow passes over
+        uneven = deque[Any]()  # the rows of another width, which Arrow passes over
         labels: list[str] = []  # the first cells of the last two rows
         next_row = self._layout.n_skipped + 1
         with blamed(self.path), Input(self.path, work) as file:
             for batch in self._batches(file, uneven):
-                numbers = np.arange(next_row, next_row + len(batch))
-                for row in self._passed_over(uneven, next_row + len(batch)):
-                    numbers[numbers >= row] += 1
-                    next_row += 1
-                next_row += len(batch)
+                passed = np.fromiter(self._passed_over(uneven, next_row + len(batch)), int)
+                spanned = np.arange(next_row, next_row + len(batch) + len(passed))
+                numbers, next_row = np.delete(spanned, passed - next_row), next_row + len(spanned)
                 self._check_quotes(batch, numbers)
                 if (filled := self._filled(batch)) is not None:
                     batch, numbers = batch.filter(filled), numbers[np.asarray(filled)]
@@ -69,7 +68,7 @@ class DelimitedFile(TableFile):
         if is_label and len(set(labels)) == 2 and _TOTAL.fullmatch(labels[1]):
             raise CommandError(self.path, "this is a row of totals; remove it", f"row {last_row}")
 
-    def _batches(self, file: Input, uneven: list[Any]) -> Any:
+    def _batches(self, file: Input, uneven: deque[Any]) -> Any:
         def note(row: Any) -> str:
             uneven.append(row)
             return "skip"
@@ -97,10 +96,10 @@ class DelimitedFile(TableFile):
             ),
         )
 
-    def _passed_over(self, uneven: list[Any], stop: float) -> Iterator[int]:
+    def _passed_over(self, uneven: deque[Any], stop: float) -> Iterator[int]:
         """The numbers of the uneven rows before `stop`, each of which must be blank."""
         while uneven and uneven[0].number < stop:
-            row, stop = uneven.pop(0), stop + 1
+            row, stop = uneven.popleft(), stop + 1
             if row.text.strip(f' \t"{self._layout.separator}'):
                 found = counted(row.actual_columns, "cell")
                 cause = f"{row.text[:40]!r} has {found}, but the table has {row.expected_columns}"
