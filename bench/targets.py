@@ -15,6 +15,7 @@ from adapters import DEFAULT, OURS, for_hmmfast
 from backends import against_autograd, against_librosa
 from cases import N_SYMBOLS, OPERATIONS, SHAPES, Workload, generate, ragged, workload
 from command import against_scripts
+from cluster import against_threads
 from measure import best_time, checked_job, ns_per_step
 from report import Finding
 from tagger import against_tnt
@@ -253,6 +254,10 @@ def labels_and_gaps(session: Session) -> Findings:
         yield from extensions.labels_and_gaps(what, work, session.seconds)
 
 
+def dask_workers(session: Session) -> Findings:
+    yield from against_threads()
+
+
 def tagging(session: Session) -> Findings:
     yield from against_tnt(session.seconds)
 
@@ -290,5 +295,6 @@ TARGETS = {
         torch_backend,
         librosa_backend,
         command_line,
+        dask_workers,
     )
 }

@@ -3,6 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -72,27 +73,12 @@ class Initialization(Filtering):
         Each also has one row's worth of all the data, so that nothing starts at probability zero.
         A state without hints has the rows that it explains best as it stands.
         """
-        n_states, family = self.n_components, self._estep_family()
+        n_states = self.n_components
         counts = np.bincount(hints[hints >= 0], minlength=n_states)
-        unhinted = counts == 0
         # Priors then weigh as little as they will in EM.
         weight = batch.n_rows / (counts.sum() + n_states)
-        stats = self._initialize_sufficient_statistics()
         self._estep_begin()
-        fused = family is not None and not overrides(self, (*LATTICES, *self._estep_emission_hooks))
-        for X, states in _with_hints(batch, hints, _MOST_POSTERIORS // n_states if fused else None):
-            posteriors = np.full((len(X), n_states), weight / batch.n_rows)
-            rows = np.flatnonzero(states >= 0)
-            posteriors.reshape(-1)[rows * n_states + states[rows]] = weight + weight / batch.n_rows
-            if unhinted.any():
-                logs = np.maximum(self._hooked(self._estep_log_likelihood, X), -1e300)
-                posteriors[:, unhinted] += softmax(logs, axis=1)[:, unhinted]
-            if family is not None and fused:
-                pieces = Batch(X, np.diff([*range(0, len(X), _PIECE_ROWS), len(X)]))
-                add_statistics(stats, self._emission_statistics(family, pieces, posteriors))
-            else:
-                lattice, _, _, *lattices = getattr(self, f"_fit_{self.implementation}")(X)
-                self._accumulate_sufficient_statistics(stats, X, lattice, posteriors, *lattices)
+        stats = hinted_statistics(batch, self, hints, counts == 0, weight, weight / batch.n_rows)
         params, self.params = self.params, letters
         try:
             self._do_mstep(stats | {"nobs": 0})
@@ -156,6 +142,30 @@ class Initialization(Filtering):
     def _with_chain_scalars(self, **emission_counts: int) -> dict[str, int]:
         n_states = self.n_components
         return {"s": n_states - 1, "t": n_states * (n_states - 1), **emission_counts}
+
+
+@singledispatch
+def hinted_statistics(
+    batch: Batch, model: Initialization, hints: Labels, unhinted: Any, weight: float, share: float
+) -> Statistics:
+    """The statistics in which a row has `share` in every state, and `weight` more in its hint."""
+    n_states, family = model.n_components, model._estep_family()
+    stats = model._initialize_sufficient_statistics()
+    fused = family is not None and not overrides(model, (*LATTICES, *model._estep_emission_hooks))
+    for X, states in _with_hints(batch, hints, _MOST_POSTERIORS // n_states if fused else None):
+        posteriors = np.full((len(X), n_states), share)
+        rows = np.flatnonzero(states >= 0)
+        posteriors.reshape(-1)[rows * n_states + states[rows]] = weight + share
+        if unhinted.any():
+            logs = np.maximum(model._hooked(model._estep_log_likelihood, X), -1e300)
+            posteriors[:, unhinted] += softmax(logs, axis=1)[:, unhinted]
+        if family is not None and fused:
+            pieces = Batch(X, np.diff([*range(0, len(X), _PIECE_ROWS), len(X)]))
+            add_statistics(stats, model._emission_statistics(family, pieces, posteriors))
+        else:
+            lattice, _, _, *lattices = getattr(model, f"_fit_{model.implementation}")(X)
+            model._accumulate_sufficient_statistics(stats, X, lattice, posteriors, *lattices)
+    return stats
 
 
 def _with_hints(batch: Batch, hints: Labels, size: int | None) -> Iterator[tuple[Rows, Labels]]:

@@ -122,15 +122,20 @@ class AbstractHMM(Initialization):
             finally:
                 del self._known
 
-        train_best(self, self._initializers(data, batch, known), expect)
+        self._train(self._initializers(data, batch, known), expect)
+        return self
+
+    def _train(
+        self, initializers: list[Callable[[], None]], expect: Callable[[], tuple[Statistics, float]]
+    ) -> None:
+        train_best(self, initializers, expect)
         if not self.converged_ and self.monitor_.iter == self.n_iter > 0:
             warnings.warn(
                 f"EM stopped at n_iter={self.n_iter} before its gain fell below tol={self.tol}; "
                 "raise n_iter to let it converge",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
-        return self
 
     def _initializers(
         self, data: Observations, batch: Batch, known: Known

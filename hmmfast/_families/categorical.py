@@ -1,6 +1,6 @@
 """One symbol a step: P(x given state k) = emissionprob[k, x]."""
 
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any, NoReturn
 
 import numpy as np
@@ -78,6 +78,7 @@ def look_up(log_table: Floats, batch: Batch, missing: bool) -> Floats:
     return logs
 
 
+@singledispatch
 def alphabet_size(batch: Batch, n_symbols: int | None, missing: bool) -> int:
     """One more than the largest symbol, or `n_symbols` if that is given and covers them all."""
     limit = MAX_SYMBOLS if n_symbols is None else n_symbols

@@ -1,6 +1,6 @@
 """Counts of symbols in n trials: P(x given state k) = n! Π_d emissionprob[k, d]^x_d / x_d!."""
 
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any, NoReturn
 
 import numpy as np
@@ -77,6 +77,7 @@ def refuse_one_column(batch: Batch) -> None:
         )
 
 
+@singledispatch
 def trials(batch: Batch, n_trials: Any, missing: bool) -> Any:
     """The rows' totals, as one number if they are all equal. They must match a given `n_trials`.
 

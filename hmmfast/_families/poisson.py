@@ -1,6 +1,6 @@
 """Independent counts: P(x given state k) = Π_d exp(−λ[k, d]) λ[k, d]^x_d / x_d!."""
 
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -45,10 +45,16 @@ class Poisson(Family):
         return counts, walk.interleave(rng, PoissonDraws(rng, self._rates, counts))[1]
 
 
-def random_rates(batch: Batch, n_states: int, rng: RandomState, missing: bool) -> Floats:
-    """(K, D) rates from the gamma distribution with the mean and variance of all the counts."""
+@singledispatch
+def require_all_counts(batch: Batch, missing: bool) -> None:
+    """Refuse a batch that holds anything but counts."""
     for block in _rows.blocks(batch):
         require_counts(block, batch, missing)
+
+
+def random_rates(batch: Batch, n_states: int, rng: RandomState, missing: bool) -> Floats:
+    """(K, D) rates from the gamma distribution with the mean and variance of all the counts."""
+    require_all_counts(batch, missing)
     shape = (n_states, batch.n_features)
     mean = _rows.mean(batch).mean()
     scatter = _rows.scatter(batch, np.full(batch.n_features, mean), full=False)
