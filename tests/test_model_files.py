@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 import hmmfast
 from hmmfast import _model_file, hmm
+from hmmfast._estimators import saving
 from hmmfast.tagging import Tagger
 
 pytestmark = allow_early_stop
@@ -216,3 +218,25 @@ def test_saving_keeps_links_permissions_and_pipes(path, tmp_path):
     os.mkfifo(pipe)
     threading.Thread(target=model.save, args=[pipe], daemon=True).start()
     assert pipe.read_bytes() == path.read_bytes()
+
+
+FORMAT_1 = Path(__file__).parent / "format_1"  # these files never change
+RESULTS = json.loads((FORMAT_1 / "results.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_file_of_format_1_opens_whole(name, path):
+    file, (given, expected) = FORMAT_1 / f"{name}.json", RESULTS[name]
+    model = hmmfast.load(file)
+    if name == "Tagger":
+        assert [tag for _, tag in model.tag(given)] == expected
+    else:
+        assert model.score(given) == pytest.approx(expected, rel=1e-10)
+    model.save(path)
+    old, new = (json.loads(each.read_text("utf-8")) for each in (file, path))
+    for key in old.keys() - {"format"}:  # a later release may add settings, but lose none
+        assert new[key] == (new[key] | old[key] if isinstance(old[key], dict) else old[key])
+
+
+def test_every_kind_has_a_file_of_format_1():
+    assert RESULTS.keys() >= {*saving.KEYS, "Tagger"}
