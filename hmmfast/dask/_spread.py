@@ -40,7 +40,8 @@ class SpreadBatch(Batch):
 
         # For each sequence, in the data's order: its part, and its first row there and overall.
         order = np.argsort(np.concatenate(firsts), kind="stable")
-        self._take_lengths(np.concatenate(lengths)[order])
+        self.lengths = np.concatenate(lengths)[order]
+        self.n_rows, self.longest = int(self.lengths.sum()), int(self.lengths.max())
         owners = np.full(len(parts), -1)
         owners[filled] = range(len(filled))
         self._owners = owners.repeat([*map(len, lengths)])[order]
