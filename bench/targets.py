@@ -14,8 +14,8 @@ import numpy as np
 from adapters import DEFAULT, OURS, for_hmmfast
 from backends import against_autograd, against_librosa
 from cases import N_SYMBOLS, OPERATIONS, SHAPES, Workload, generate, ragged, workload
-from command import against_scripts
 from cluster import against_threads
+from command import against_scripts
 from measure import best_time, checked_job, ns_per_step
 from report import Finding
 from tagger import against_tnt
