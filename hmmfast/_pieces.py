@@ -77,8 +77,8 @@ def _find_margin(request: Request, long: Integers) -> int | None:
     """Try ever longer margins at a few places, for no more than a fifth of a serial run's time."""
     assert request.chain is not None
     n_states, lengths = request.chain.n_states, request.batch.lengths
-    n_probes = 8 if n_states <= 16 else 3
-    most = 0.06 * request.batch.longest / min(max(n_states / 4, 1), n_probes)
+    n_probes = 8 if n_states <= 8 else 4
+    most = 0.09 * request.batch.longest / min(max(n_states / 8, 1.5), 4)
     probe = replace(request, task="best_score" if request.task in _MAX_PLUS else "score")
     if n_states <= 16:  # too brief to be worth waiting for a core that may be busy
         probe.n_threads = 1

@@ -16,7 +16,8 @@ from hmmfast._kernels.lookahead cimport aim, fetch_some
 from hmmfast._kernels.packs cimport Pack, is_solo
 from hmmfast._kernels.seams cimport report_posteriors
 from hmmfast._kernels.semiring cimport (
-    Number, Ring, Scaled, choose, load, planes, store, tidy, times, to_probability, zero,
+    Number, Ring, Scaled, choose, is_positive, load, planes, store, tidy, times, to_probability,
+    zero,
 )
 from hmmfast._kernels.transitions cimport STEPWISE, Matrix, propagate
 from hmmfast._kernels.vec cimport (
@@ -38,7 +39,7 @@ cdef inline void_apart sweep_back(
     cdef vec* results = work.results
     cdef Matrix matrix = job.backward
     cdef mask chosen
-    cdef Number x
+    cdef Number x, alpha, emission
     cdef vec gamma
     if Count is not Many:
         copy(w, emissions + n_steps * row, row)
@@ -55,12 +56,16 @@ cdef inline void_apart sweep_back(
         if Count is Many:
             w = emissions + t * row
         for j in range(width):
-            x = load(ring, beta + j, width)
-            gamma = to_probability(ring, times(ring, x, load(ring, filtered + t * row + j, width)))
+            x, alpha = load(ring, beta + j, width), load(ring, filtered + t * row + j, width)
+            gamma = to_probability(ring, times(ring, x, alpha))
             chosen = less(splat(FLUSH), gamma)
             results[t * width + j] = where(chosen, vmin(gamma, splat(1)), splat(0))
-            x = tidy(ring, times(ring, x, load(ring, emissions + t * row + j, width)))
-            store(ring, w + j, width, choose(chosen, x, zero(ring)))
+            emission = load(ring, emissions + t * row + j, width)
+            if Ring is Scaled and Count is not Many and t % 4:  # the same, with less to wait for
+                x = times(ring, x, choose(is_positive(ring, alpha), emission, zero(ring)))
+            else:
+                x = choose(chosen, tidy(ring, times(ring, x, emission)), zero(ring))
+            store(ring, w + j, width, x)
         if Count is not Many:
             copy(emissions + t * row, w, row)
 

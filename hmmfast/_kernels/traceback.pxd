@@ -111,7 +111,7 @@ cdef inline word best_source(
     for k in range(column.n_terms):
         i = column.sources[k * LANES] if column.sources != NULL else k
         score = delta[i * stride] + column.weights[k * column.stride]
-        state += (i - state) * (score > best if lowest else score >= best)  # with no branch
+        state = i if (score > best) | ((score == best) & (not lowest)) else state
         best = max(score, best)
     return state
 

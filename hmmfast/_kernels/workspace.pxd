@@ -6,8 +6,8 @@ from hmmfast._kernels.call cimport allocate
 from hmmfast._kernels.family cimport ROW_TILE
 from hmmfast._kernels.job cimport ENUMERATE, SAMPLE, SMOOTH, Job, Layout, Workspace, goes_back
 from hmmfast._kernels.n_best cimport Detour
-from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide, planes
-from hmmfast._kernels.transitions cimport DENSE, SPARSE, STEPWISE
+from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, planes
+from hmmfast._kernels.transitions cimport SPARSE, STEPWISE
 from hmmfast._kernels.vec cimport LANES, clamp, vec, vecs_for
 from hmmfast._kernels.workers cimport checkpoint_size
 
@@ -23,22 +23,25 @@ cdef enum:
 
 cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept nogil:
     """Rough costs of a step in each layout. They choose between the layouts, and size the tasks."""
-    cdef double n = job.n_states, a_term = 0.5 if Ring is Scaled else 3 if Ring is Wide else 0.7
+    cdef double n = job.n_states, width = vecs_for(job.n_states)
     cdef double reading = job.family.cycles_per_row
-    cdef double terms = n * n, solo_terms = n * vecs_for(job.n_states)
+    cdef double a_term = 3 if Ring is Wide else 0.6, a_state = 6 if Ring is Wide else 2
+    cdef double by_lanes = 12 + a_term * n * n, solo
     if not job.from_table and Ring is not MaxPlus:
-        reading += 10 * n
+        reading += 15 * n
     if job.forward.structure == SPARSE:
-        terms, solo_terms = LANES * job.forward.plane, job.forward.plane
-        a_term += 1
+        by_lanes = 30 + (a_term + 1) * LANES * job.forward.plane
+        solo = 60 + (a_term + 1) * job.forward.plane
     elif job.forward.structure == STEPWISE:
-        reading += 10 * terms
-    cdef double latency = 4 * n if job.forward.structure == DENSE else 0
+        reading += 10 * n * n
+        solo = 50 + n * n
+    elif width == 1:
+        solo = 12 + 2 * a_term * n
+    else:  # each weight is used once, so past the first-level cache its loading sets the pace
+        solo = 50 + max(a_term, 0.8 if n <= 64 else 2.2) * n * width
     cdef double passes = 3 if job.wants_counts else 2 if job.task == SMOOTH else 1
-    job.layouts[0].cycles = passes * (10 + a_term * terms + 2 * n) + reading
-    job.layouts[1].cycles = (
-        passes * (40 + max((a_term + 0.5) * solo_terms, latency) + 5 * n / LANES) + reading / LANES
-    )
+    job.layouts[0].cycles = passes * (by_lanes + a_state * n) + reading
+    job.layouts[1].cycles = passes * (solo + (a_state + 3) * width) + reading / LANES
     if job.task == SAMPLE:
         job.layouts[0].cycles += job.output.n_columns * (30 + 5 * n)
         job.layouts[1].cycles += vecs_for(job.output.n_columns) * (30 + 5 * n)
