@@ -18,12 +18,12 @@ cdef enum:
     SORT_WINDOW = 4096          # runs of like length are looked for this nearby in memory
 
 cdef struct Piece:
-    # A row of the table that _pieces.py makes.
+    # A row of the table that _pieces.py makes: its own steps, and the margins that it asks for.
     int64_t sequence
-    int64_t begin
-    int64_t own_start
-    int64_t own_stop
-    int64_t length
+    int64_t start
+    int64_t stop
+    int64_t lead
+    int64_t trail
 
 cdef struct Entry:
     Py_ssize_t index
@@ -44,6 +44,10 @@ cdef struct Schedule:
     Py_ssize_t longest[2]       # by lanes, and solo
 
 
+cdef inline Py_ssize_t begin_of(Piece piece) noexcept nogil:
+    return max(piece.start - piece.lead, 0)
+
+
 cdef inline void list_runs(
     Schedule* schedule, Call* call, const int64_t* lengths, Py_ssize_t n_sequences,
     const Piece* pieces, Py_ssize_t n_pieces, int64_t longest
@@ -57,7 +61,9 @@ cdef inline void list_runs(
             first_rows[i] = row
             row += lengths[i]
         for i in range(n):
-            length = pieces[i].length if pieces else lengths[i]
+            length = lengths[pieces[i].sequence if pieces else i]
+            if pieces:
+                length = min(pieces[i].stop + pieces[i].trail, length) - begin_of(pieces[i])
             order[n_runs] = Entry(i, length)
             n_runs += 0 < length <= longest
     schedule.lengths, schedule.first_rows, schedule.pieces = lengths, first_rows, pieces
@@ -148,13 +154,14 @@ cdef inline bint make_schedule(Schedule* schedule, const Job* job) noexcept nogi
 
 
 cdef inline void describe_run(const Schedule* schedule, Entry entry, Run* run) noexcept nogil:
-    cdef Piece piece = Piece(entry.index, 0, 0, entry.length, entry.length)
+    cdef Piece piece = Piece(entry.index, 0, entry.length, 0, 0)
     if schedule.pieces != NULL:
         piece = schedule.pieces[entry.index]
+    cdef Py_ssize_t begin = begin_of(piece)
     run[0] = Run(
         index=entry.index, sequence=piece.sequence, first_row=schedule.first_rows[piece.sequence],
-        sequence_length=schedule.lengths[piece.sequence], begin=piece.begin, length=piece.length,
-        own_start=piece.own_start, own_stop=piece.own_stop,
+        sequence_length=schedule.lengths[piece.sequence], begin=begin, length=entry.length,
+        own_start=piece.start - begin, own_stop=piece.stop - begin,
     )
 
 

@@ -193,7 +193,7 @@ cdef inline bint trace_block(
     ):
         return False
     aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
-    if Count is One:
+    if Count is One and job.forward.structure == DENSE:
         trace_in_one_vec(job, work, pack, first, n_steps, work.filtered + kept, any_lane(possible))
     elif job.forward.structure == DENSE and not pack.solo and not job.is_literal:
         trace_lanes(count, job, work, pack, first, n_steps, work.filtered + kept, possible)

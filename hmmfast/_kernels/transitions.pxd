@@ -9,8 +9,8 @@ from hmmfast._kernels.semiring cimport (
     MaxPlus, Number, Ring, Wide, broadcast, load, plus, store, times,
 )
 from hmmfast._kernels.vec cimport (
-    LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather,
-    load_strided, size_of, spread, vec, vecs_for, void_apart, void_inlined,
+    LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather, ivec,
+    load_indices, load_strided, pick, size_of, spread, vec, vecs_for, void_apart, void_inlined,
 )
 
 
@@ -46,6 +46,8 @@ cdef struct SparseLanes:
     char tag
 cdef struct SparseSolo:
     char tag
+cdef struct SparseInOneVec:
+    char tag
 cdef struct StepwiseLanes:
     char tag
 cdef struct StepwiseSolo:
@@ -58,6 +60,7 @@ ctypedef fused Form:
     DenseInOneVec
     SparseLanes
     SparseSolo
+    SparseInOneVec
     StepwiseLanes
     StepwiseSolo
 
@@ -112,6 +115,7 @@ cdef inline Number term(
     cdef const double* flat = <const double*>source
     cdef Py_ssize_t plane = matrix.plane, stride
     cdef Number x, weight
+    cdef ivec sources
     if Form is DenseLanes or Form is DenseLanesByUnit or Form is StepwiseLanes:
         x = load(ring, source + k, width)
     elif Form is DenseSolo or Form is StepwiseSolo:
@@ -119,6 +123,9 @@ cdef inline Number term(
     elif Form is DenseInOneVec:  # which stays in a register
         x = load(ring, source, 1)
         x = Number(spread(x.value, k), spread(x.exponent, k))
+    elif Form is SparseInOneVec:
+        x, sources = load(ring, source, 1), load_indices(matrix.sources + k * LANES)
+        x = Number(pick(x.value, sources), pick(x.exponent, sources))
     elif Form is SparseLanes:
         x = load(ring, source + matrix.sources[k * LANES + u], width)
     elif matrix.consecutive[k]:
@@ -135,7 +142,7 @@ cdef inline Number term(
         weight = load(ring, weights + (first + u) * n_states + k, plane)
     elif Form is SparseLanes:
         weight = broadcast(ring, <const double*>(weights + k) + u, plane)
-    elif Form is SparseSolo:
+    elif Form is SparseSolo or Form is SparseInOneVec:
         weight = load(ring, weights + k, plane)
     elif Form is StepwiseLanes:
         weights += k * matrix.source_stride + (first + u) * matrix.output_stride
@@ -158,7 +165,7 @@ cdef inline void_inlined accumulate(
     """Compute a group of outputs from out[first] on, their sums side by side in registers."""
     cdef Py_ssize_t start = 0, stop = n_states, n = sizeof(Group), k, u
     cdef Number sums[MOST_SUMS]
-    if Form is SparseLanes or Form is SparseSolo:
+    if Form is SparseLanes or Form is SparseSolo or Form is SparseInOneVec:
         k = first if Form is SparseSolo else first // LANES
         start, stop = matrix.slices[k], matrix.slices[k + 1]
     for u in range(n):
@@ -253,10 +260,12 @@ cdef inline void propagate_any(
 cdef inline void_inlined propagate(
     Ring* ring, Count* count, const Matrix* matrix, bint solo, const vec* source, vec* out
 ) noexcept nogil:
-    """One step. A count other than Many is the width of a row under a dense matrix."""
+    """One step. A count other than Many is the width of a row."""
     cdef Py_ssize_t n = size_of(count, 0)
     if Count is Many:
         propagate_any(ring, matrix, solo, source, out)
+    elif Count is One and matrix.structure == SPARSE:
+        accumulate(ring, <SparseInOneVec*>NULL, count, matrix, matrix.n_states, source, out, 1, 0)
     elif Count is One:
         accumulate(ring, <DenseInOneVec*>NULL, count, matrix, matrix.n_states, source, out, 1, 0)
     elif Ring is MaxPlus and sizeof(Count) > 4 and matrix.unit:

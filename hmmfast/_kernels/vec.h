@@ -49,10 +49,12 @@ PRIMITIVE vec from_bits(ivec v) { return (vec)v; }
 #define prefetch(address) __builtin_prefetch(address)
 
 #define ITSELF(l) l
+#define ADJACENT(l) p[l]
 #define STRIDED(l) p[l * stride]
 #define INDEXED(l) p[index[l]]
 PRIMITIVE vec lane_numbers(void) { return (vec)EACH_LANE(ITSELF); }
 PRIMITIVE vec load_strided(const double *p, ptrdiff_t stride) { return (vec)EACH_LANE(STRIDED); }
+PRIMITIVE ivec load_indices(const int32_t *p) { return (ivec)EACH_LANE(ADJACENT); }
 PRIMITIVE vec gather(const double *p, const int32_t *index) { return (vec)EACH_LANE(INDEXED); }
 
 /* Comparisons are false on NaN. */

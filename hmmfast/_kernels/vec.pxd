@@ -21,6 +21,7 @@ cdef extern from "vec.h" nogil:
     void prefetch(const void* address)
     vec lane_numbers()
     vec load_strided(const double* p, Py_ssize_t stride)
+    ivec load_indices(const int32_t* p)
     vec gather(const double* p, const int32_t* index)
     mask less(vec a, vec b)
     mask at_most(vec a, vec b)

@@ -31,7 +31,7 @@ cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept nogil:
         reading += 15 * n
     if job.forward.structure == SPARSE:
         by_lanes = 30 + (a_term + 1) * LANES * job.forward.plane
-        solo = 60 + (a_term + 1) * job.forward.plane
+        solo = (15 if width == 1 else 60) + (a_term + 1) * job.forward.plane
     elif job.forward.structure == STEPWISE:
         reading += 10 * n * n
         solo = 50 + n * n
