@@ -1,6 +1,7 @@
 # Carrying a job out: prepare it, share it among the threads, and redo what failed the check.
 
 from cython.parallel cimport prange
+from libc.math cimport INFINITY
 from libc.string cimport memset
 from posix.unistd cimport usleep
 
@@ -20,14 +21,19 @@ from hmmfast._kernels.workspace cimport estimate_cycles, new_workspace, size_blo
 cdef extern from * nogil:
     """
     #define fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_RELAXED)
+    static double crowded_until;
     """
     Py_ssize_t fetch_add(Py_ssize_t* counter, Py_ssize_t n)
+    # A parallel loop ends only when every thread has had its turn on a core. On a crowded machine
+    # that takes whole time slices, so brief jobs then keep to one thread until this time.
+    double crowded_until
 
 
 cdef struct Progress:
     Py_ssize_t taken
     Py_ssize_t done
     double* statistics          # of each task
+    double alone                # the seconds that the caller would have needed by itself
 
 
 cdef inline void take_tasks(
@@ -35,6 +41,8 @@ cdef inline void take_tasks(
 ) noexcept nogil:
     """One thread's part: the next task that no other has taken, until there are none."""
     cdef Py_ssize_t task = fetch_add(&progress.taken, 1), p, stop
+    cdef Py_ssize_t n_taken = 0
+    cdef double began = seconds() if schedule.n_tasks > 1 else 0
     cdef Pack packs[2]
     while task < schedule.n_tasks:
         work.statistics = progress.statistics + task * job.n_statistics
@@ -49,13 +57,15 @@ cdef inline void take_tasks(
             job.worker(job, work, &packs[p % 2])
             p += 1
         fetch_add(&progress.done, 1)
-        task = fetch_add(&progress.taken, 1)
+        task, n_taken = fetch_add(&progress.taken, 1), n_taken + 1
+    if not work.is_caller or n_taken == schedule.n_tasks == 1:
+        return
+    progress.alone = (seconds() - began) * schedule.n_tasks / n_taken if n_taken else INFINITY
 
     # Only the calling thread can see Ctrl-C, so it keeps looking while the others finish.
-    cdef double began = 0
-    while work.is_caller and fetch_add(&progress.done, 0) < schedule.n_tasks:
+    began = seconds()
+    while fetch_add(&progress.done, 0) < schedule.n_tasks:
         goes_on(job.call, 1e6)
-        began = began or seconds()
         if seconds() - began > 0.001:
             usleep(50)
 
@@ -65,16 +75,22 @@ cdef inline void run_tasks(
 ) noexcept nogil:
     cdef Py_ssize_t size = job.n_statistics, task, i
     cdef Progress progress = Progress(
-        0, 0, <double*>allocate(job.call, <double>schedule.n_tasks * size, sizeof(double))
+        0, 0, <double*>allocate(job.call, <double>schedule.n_tasks * size, sizeof(double)), 0
     )
     cdef int thread
+    cdef double lost
     if job.call.verdict != RUNNING:
         return
-    if n_threads == 1:  # keep clear of OpenMP, as a forked child must
+    cdef double began = seconds() if n_threads > 1 else 0
+    cdef bint brief = schedule.cycles < 1e8
+    if n_threads == 1 or (brief and began < crowded_until):  # no OpenMP, as a forked child needs
         take_tasks(job, schedule, spaces[0], &progress)
     else:
         for thread in prange(n_threads, num_threads=n_threads, schedule="static"):
             take_tasks(job, schedule, spaces[thread], &progress)
+        lost = seconds() - began - progress.alone
+        if brief and lost > 1e-3:
+            (&crowded_until)[0] = seconds() + min(10 * lost, 0.2)
     for task in range(schedule.n_tasks):
         for i in range(size):
             job.statistics[i] += progress.statistics[task * size + i]

@@ -240,7 +240,7 @@ cdef inline void_apart write_filtered(
     Py_ssize_t n_steps
 ) noexcept nogil:
     cdef Py_ssize_t width = size_of(count, job.layouts[pack.solo].width), t, j
-    cdef bint solo = Count is Many and pack.solo
+    cdef bint solo = is_solo(count, pack)
     cdef const vec* alpha
     cdef vec* results = work.results
     cdef Number share

@@ -41,6 +41,7 @@ cdef struct Schedule:
     Py_ssize_t n_packs
     Py_ssize_t* tasks           # the first pack of each, and the end of the last
     Py_ssize_t n_tasks
+    double cycles
     Py_ssize_t longest[2]       # by lanes, and solo
 
 
@@ -134,6 +135,7 @@ cdef inline bint make_schedule(Schedule* schedule, const Job* job) noexcept nogi
         cycles += (longest + 8) * job.layouts[solo].cycles
         first, n_packs = stop, n_packs + 1
     schedule.packs[n_packs], cycles_before[n_packs], schedule.n_packs = n, cycles, n_packs
+    schedule.cycles = cycles
 
     # A task must outweigh clearing and adding its statistics, and those of all must fit in 128 MB.
     cdef double most = min(

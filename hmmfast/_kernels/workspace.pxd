@@ -4,7 +4,9 @@ from libc.math cimport INFINITY, sqrt
 
 from hmmfast._kernels.call cimport allocate
 from hmmfast._kernels.family cimport ROW_TILE
-from hmmfast._kernels.job cimport ENUMERATE, SAMPLE, SMOOTH, Job, Layout, Workspace, goes_back
+from hmmfast._kernels.job cimport (
+    COLLECT, ENUMERATE, EVALUATE, SAMPLE, SMOOTH, Job, Layout, Workspace, goes_back,
+)
 from hmmfast._kernels.n_best cimport Detour
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, planes
 from hmmfast._kernels.transitions cimport SPARSE, STEPWISE
@@ -45,7 +47,9 @@ cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept nogil:
     if job.task == SAMPLE:
         job.layouts[0].cycles += job.output.n_columns * (30 + 5 * n)
         job.layouts[1].cycles += vecs_for(job.output.n_columns) * (30 + 5 * n)
-    if job.task == ENUMERATE:
+    if job.task == EVALUATE or job.task == COLLECT:
+        job.layouts[0].cycles, job.layouts[1].cycles = reading, reading / LANES
+    elif job.task == ENUMERATE:
         job.layouts[0].cycles, job.layouts[1].cycles = INFINITY, 20 + 3 * n
     elif job.forward.structure == SPARSE and n > MAX_SPARSE_BY_LANES:
         job.layouts[0].cycles = INFINITY
