@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hmmfast import _engine
 from hmmfast._batch import Array, Batch
 from hmmfast._cli import piecewise
 from hmmfast._cli.chunks import Chunk, LongSequence, alone
 from hmmfast._cli.messages import CommandError, counted, say
 from hmmfast._cli.models import Job
 from hmmfast._cli.writers import INTEGER, TABLES, TEXT, check_output, output_format, table_writer
+from hmmfast._estimators.records import states
 
 _FIELDS = {"sequence": TEXT, "start": INTEGER, "end": INTEGER, "state": INTEGER}
 
@@ -48,14 +48,14 @@ def run(args: Namespace) -> None:
 
 def _paths(job: Job) -> Iterator[tuple[Chunk, Array]]:
     (model,) = job.models
+    model.algorithm = "viterbi"  # as for a long sequence, whatever the file says
     for item in job.sequences("decoding"):
         if isinstance(item, LongSequence):
             parts = (job.rows_for(0, rows) for rows in item.pieces)
             for n, (rows, path) in enumerate(piecewise.viterbi(model, parts)):
                 yield alone(item.name, rows, continues=n > 0), path
         elif len(item.rows):
-            batch = Batch(job.rows_for(0, item.rows), item.lengths)
-            yield item, _engine.viterbi(*model._problem(batch))[1]
+            yield item, states(Batch(job.rows_for(0, item.rows), item.lengths), model)
 
 
 class _Runs:
@@ -72,14 +72,14 @@ class _Runs:
         begins[firsts[chunk.lengths > 0]] = True
         rows = np.flatnonzero(begins)
         owners = np.arange(len(firsts)).repeat(np.diff(rows.searchsorted(firsts), append=len(rows)))
-        starts, states = rows - firsts[owners], path[rows].astype(np.int64)
+        starts, held = rows - firsts[owners], path[rows].astype(np.int64)
         ends = starts + np.diff(rows, append=len(path))
         if chunk.continues:
             _, (start,), (end,), (state,) = self._last
             starts, ends = starts + end, ends + end
-            if state == states[0]:
+            if state == held[0]:
                 starts[0], self._last = start, []
-        columns = [chunk.names.take(owners), starts, ends, states]
+        columns = [chunk.names.take(owners), starts, ends, held]
         waiting, self._last = self._last, [column[-1:] for column in columns]
         self._emit(waiting)
         self._emit([column[:-1] for column in columns])

@@ -11,16 +11,12 @@ import numpy as np
 from hmmfast import _rows
 from hmmfast._batch import Array, Batch, real_array
 from hmmfast._estimators.categorical import BaseCategoricalHMM
+from hmmfast._estimators.records import states
 
 Work = Callable[..., Any]
 
 #: An item's place in a collection is its partition, shifted by this, plus its place in that.
 PARTITION_SHIFT = 40
-
-
-def places(partition: int, n_items: int) -> Array:
-    """The places of one partition's items. They sort as the collection does."""
-    return (partition << PARTITION_SHIFT) + np.arange(n_items)
 
 
 class Part(NamedTuple):
@@ -68,7 +64,8 @@ def from_items(items: Iterable[Any], partition: int) -> Part:
     if len(widths := {array.shape[1] for array in filled}) > 1:
         raise ValueError(f"Partition {partition} mixes sequences of {sorted(widths)} features")
     rows = _rows.join(filled) if filled else np.empty((0, 1))
-    return Part(rows, np.array([*map(len, arrays)], np.int64), places(partition, len(arrays)))
+    firsts = (partition << PARTITION_SHIFT) + np.arange(len(arrays))
+    return Part(rows, np.array([*map(len, arrays)], np.int64), firsts)
 
 
 class Snapshot:
@@ -97,20 +94,6 @@ def check_width(model: Any, n_features: int) -> None:
 def scores(batch: Batch, model: Any) -> Array:
     """Each sequence's log-likelihood."""
     return np.asarray(model.score_sequences(batch) if batch.n_rows else 0.0 * batch.lengths)
-
-
-def states(batch: Batch, model: Any) -> Array:
-    """Each row's state, or −1 if its sequence is impossible."""
-    found = np.full(batch.n_rows, -1)
-    try:
-        found[:] = model.predict(batch) if batch.n_rows else ()
-    except ValueError:
-        possible = scores(batch, model) > -np.inf
-        if possible.all():
-            raise
-        if (kept := possible.repeat(batch.lengths)).any():
-            found[kept] = model.predict(_rows.joined(batch)[kept], batch.lengths[possible])
-    return found
 
 
 def paths(batch: Batch, model: Any) -> list[Array]:

@@ -1,22 +1,26 @@
 """The sequences of a Dask DataFrame, whose rows may lie in any partitions.
 
 A pass over the sequence column counts each sequence's rows. A partition that has all the rows of
-a sequence keeps them. Only the other rows are shuffled, and their results are sent back.
+a sequence keeps them. Only the other rows travel, and their results are sent back: where each
+sequence's rows are adjacent, those are the rows of at most two sequences a partition.
 """
 
 import threading
 from collections.abc import Hashable, Sequence
+from copy import copy
+from functools import partial
+from operator import attrgetter, getitem
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask import dataframe, delayed
+from dask import bag, dataframe
 
 from hmmfast._batch import Array
-from hmmfast.dask._parts import PARTITION_SHIFT, Part, Snapshot, Work, places, scores, states
+from hmmfast._estimators.records import states
+from hmmfast.dask._parts import PARTITION_SHIFT, Part, Snapshot, Work, scores
+from hmmfast.dask._runs import Graph, Runs, merged
 
-# Inside, a frame has these columns, and then the features under the numbers from 0.
-_OWN_COLUMNS = ["sequence", "place", "whole"]
 # Threads share the totals, whose hash table pandas builds on first use, without a lock.
 _LOOKUP = threading.Lock()
 
@@ -39,17 +43,17 @@ class Table:
 
     def parts(self) -> list[Any]:
         """The delayed parts, which hold each sequence once."""
-        _, rows, strays = self._divided(self._needed)
-        kept = _map(rows, _kept, meta=rows._meta).clear_divisions()
-        return [delayed(_part)(frame) for frame in dataframe.concat([kept, strays]).to_delayed()]
+        job = _Job(self._needed, self._sequence_column, self.columns)
+        runs = job.stage(merged, job.whole, job.strays)
+        parts = job.stage(_part, runs, job.totals)
+        return list(bag.Bag(job.tasks, parts[0][0], len(parts)).to_delayed(optimize_graph=False))
 
     def scores(self, snapshot: Snapshot) -> Any:
         """Each sequence's log-likelihood, by name."""
-        source, rows, strays = self._divided(self._needed)
-        results = _results(rows, strays, snapshot, per_row=False)
-        meta = _by_sequence(source._meta, results._meta, self._sequence_column)
-        named = _map(source, _by_sequence, results, self._sequence_column, meta=meta)
-        return named.clear_divisions()
+        job = _Job(self._needed, self._sequence_column, self.columns)
+        named = job.stage(_by_sequence, job.results(_scores, snapshot), job.totals)
+        meta = pd.Series([], job.no_totals.index, float, "log_prob")
+        return dataframe.from_graph(job.tasks, meta, [None] * (len(named) + 1), named, "scores")
 
     def with_states(self, snapshot: Snapshot) -> Any:
         """The table with a column of states.
@@ -58,40 +62,35 @@ class Table:
         """
         if "state" in (names := list(self._given.columns)):
             raise ValueError("The table has a column 'state' already; rename it or drop it")
-        source, rows, strays = self._divided(self._data)
-        results = _results(rows, strays, snapshot, per_row=True)
-        meta = _with_states(source._meta, results._meta, names)
-        return _map(source, _with_states, results, names, meta=meta)
+        job = _Job(self._data, self._sequence_column, self.columns)
+        frames = job.stage(partial(_with_states, names), job.frames, job.results(_states, snapshot))
+        meta = self._given._meta.assign(state=np.empty(0, np.int64))
+        return dataframe.from_graph(job.tasks, meta, job.divisions, frames, "states")
 
-    def _divided(self, data: Any) -> tuple[Any, Any, Any]:
-        """`data`; its rows, marked; and the strays among those, brought together by sequence."""
+
+class _Job(Graph):
+    """The stages that bring each sequence into one partition, as `whole` or among `strays`."""
+
+    def __init__(self, data: Any, sequence_column: Hashable, columns: list[Any]) -> None:
+        sequences = data[[sequence_column]]
+        self.no_totals = _count_rows(sequences._meta)
+        (totals,) = sequences.reduction(_count_rows, _add_counts, meta=self.no_totals).to_delayed()
         # Dask may merge partitions as it optimises. Places must refer to those that it settles on.
-        source, names = data.optimize(), (self._sequence_column, self.columns)
-        # Dask's own `partition_info` counts anew when only some partitions are asked for.
-        numbers = dataframe.from_pandas(pd.Series(range(source.npartitions)), chunksize=1)
-        sequences = self._data[[self._sequence_column]]
-        no_totals = _count_rows(sequences._meta)
-        totals = sequences.reduction(_count_rows, _add_counts, meta=no_totals)
-        meta = _marked(source._meta, [0], no_totals, *names)
-        rows = _map(source, _marked, numbers, totals, *names, meta=meta)
-        strays = _map(rows, _strays, meta=meta)
-        return source, rows, strays.shuffle("sequence", shuffle_method="tasks")
+        source = data.optimize()
+        frames = source.to_delayed(optimize_graph=False)
+        super().__init__({**totals.dask, **frames[0].dask})
+        self.frames, self.divisions = [frame.key for frame in frames], source.divisions
+        self.totals = [totals.key] * (n := len(frames))
+        divide = partial(_divide, sequence_column, columns)
+        pairs = self.stage(divide, self.frames, range(n), self.totals)
+        self.whole, leaving = (self.stage(getitem, pairs, [side] * n) for side in (0, 1))
+        self.strays = self.send(leaving, attrgetter("owners"))
 
-
-def _results(rows: Any, strays: Any, snapshot: Snapshot, *, per_row: bool) -> Any:
-    """The state of each row, or the score of each sequence, in the partition where it begins."""
-    job, meta = (delayed(snapshot), per_row), _values(rows._meta, snapshot, per_row)
-    returned = _map(strays, _values, *job, meta=meta).set_index(
-        "partition", divisions=list(range(rows.npartitions + 1)), shuffle_method="tasks"
-    )
-    return _map(rows, _with_returned, returned, *job, meta=meta)
-
-
-def _map(frame: Any, function: Work, *args: Any, meta: Any) -> Any:
-    """Pair partitions by their numbers, whatever their indexes hold."""
-    return frame.map_partitions(
-        function, *args, meta=meta, enforce_metadata=False, align_dataframes=False
-    )
+    def results(self, work: Work, snapshot: Snapshot) -> list[Any]:
+        """What `work` makes of the runs, each in the partition that it came from."""
+        snapshots = self.stage(copy, [snapshot]) * len(self.frames)  # in the graph only once
+        own, away = (self.stage(work, s, self.totals, snapshots) for s in (self.whole, self.strays))
+        return self.stage(merged, own, self.send(away, _origins))
 
 
 def _check_columns(data: Any, sequence_column: Hashable, columns: list[Any]) -> None:
@@ -108,34 +107,45 @@ def _check_columns(data: Any, sequence_column: Hashable, columns: list[Any]) -> 
 
 
 def _count_rows(frame: Any) -> Any:
-    codes, names = _numbered(frame.iloc[:, 0])
-    return pd.DataFrame({"n": np.bincount(codes, minlength=len(names))}, names)
+    names, _, lengths = _runs_of(frame.iloc[:, 0])
+    return _add_counts(pd.DataFrame({"n": lengths}, names))
 
 
 def _add_counts(counts: Any) -> Any:
     return counts.groupby(level=0, sort=False).sum()
 
 
-def _numbered(sequences: Any) -> tuple[Array, Any]:
-    """Each row's sequence as a number, in order of first appearance, and the sequences' names."""
-    codes, names = pd.factorize(sequences)
-    if codes.min(initial=0) < 0:
+def _runs_of(sequences: Any) -> tuple[Any, Array, Array]:
+    """The name, the first row and the length of each run of equal cells."""
+    if sequences.hasnans:
         raise ValueError(f"Column {sequences.name!r} is empty in some rows, which have no sequence")
+    cells, begins = sequences.array, np.ones(len(sequences), bool)
+    begins[1:] = cells[1:] != cells[:-1]
+    starts = np.flatnonzero(begins)
+    names = pd.Index(sequences.iloc[starts])
     if isinstance(names, pd.CategoricalIndex):  # each partition may have categories of its own
         names = names.astype(names.categories.dtype)
-    return codes, names
+    return names, starts, np.diff(starts, append=len(cells))
 
 
-def _marked(frame: Any, number: Any, totals: Any, sequence_column: Hashable, columns: Any) -> Any:
-    """A partition, with each row's place and whether all of its sequence is here."""
-    codes, names = _numbered(frame[sequence_column])
+def _divide(
+    sequence_column: Hashable, columns: list[Any], frame: Any, partition: int, totals: Any
+) -> tuple[Runs, Runs]:
+    """The runs of the sequences that are whole in this partition, and the others."""
+    names, starts, lengths = _runs_of(frame[sequence_column])
+    codes, names = names.factorize()
     with _LOOKUP:
-        lengths = totals.reindex(names)["n"].to_numpy()
-    is_whole = np.bincount(codes, minlength=len(names)) == lengths
-    place = places(int(*number), len(frame))
-    own = zip(_OWN_COLUMNS, (frame[sequence_column].array, place, is_whole[codes]), strict=True)
-    features = {str(n): _as_numbers(frame[name]) for n, name in enumerate(columns)}
-    return pd.DataFrame(dict(own) | features, copy=False)
+        owners = totals.index.get_indexer(names)
+    is_whole = (np.bincount(codes, lengths, len(names)) == totals.to_numpy()[owners, 0])[codes]
+    rows = np.column_stack([_as_numbers(frame[name]) for name in columns])
+    runs = Runs(rows, lengths, owners[codes], (partition << PARTITION_SHIFT) + starts)
+    strays = runs.take(np.flatnonzero(~is_whole))
+    # A view would keep all of the partition's rows in memory for as long as the strays travel.
+    return runs.take(np.flatnonzero(is_whole)), strays._replace(rows=strays.rows.copy())
+
+
+def _origins(runs: Runs) -> Array:
+    return runs.firsts >> PARTITION_SHIFT
 
 
 def _as_numbers(column: Any) -> Any:
@@ -144,46 +154,34 @@ def _as_numbers(column: Any) -> Any:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _kept(frame: Any) -> Any:
-    return frame if frame["whole"].all() else frame[frame["whole"].to_numpy()]
+def _grouped(runs: Runs, totals: Any) -> tuple[Runs, Array, Part]:
+    """The runs, sequence by sequence; those sequences' numbers; and the same rows as a part."""
+    codes, owners = pd.factorize(runs.owners)
+    order = codes.argsort(kind="stable")
+    runs, heads = runs.take(order), codes[order].searchsorted(np.arange(len(owners)))
+    lengths = totals.to_numpy()[owners, 0]
+    return runs, owners, Part(runs.rows, lengths, runs.firsts[heads], totals.index[owners])
 
 
-def _strays(frame: Any) -> Any:
-    return frame[~frame["whole"].to_numpy()]
+def _part(runs: Runs, totals: Any) -> Part:
+    return _grouped(runs, totals)[2]
 
 
-def _grouped(frame: Any) -> tuple[Part, Array]:
-    """A frame's sequences, and the place of each of their rows."""
-    if not frame["place"].is_monotonic_increasing:
-        frame = frame.sort_values("place")
-    codes, names = _numbered(frame["sequence"])
-    order = np.argsort(codes, kind="stable") if (codes[1:] < codes[:-1]).any() else slice(None)
-    rows = np.ascontiguousarray(frame.drop(columns=_OWN_COLUMNS).to_numpy()[order])
-    place, lengths = frame["place"].to_numpy()[order], np.bincount(codes, minlength=len(names))
-    return Part(rows, lengths, place[lengths.cumsum() - lengths], names), place
+def _scores(runs: Runs, totals: Any, snapshot: Snapshot) -> Runs:
+    """A run of one value for each sequence, at the place where it begins."""
+    _, owners, part = _grouped(runs, totals)
+    values = snapshot.run(part, scores) if len(owners) else np.empty(0)
+    return Runs(values, np.ones_like(owners), owners, part.firsts)
 
 
-def _part(frame: Any) -> Part:
-    return _grouped(frame)[0]
+def _states(runs: Runs, totals: Any, snapshot: Snapshot) -> Runs:
+    runs, owners, part = _grouped(runs, totals)
+    return runs._replace(rows=snapshot.run(part, states) if len(owners) else np.empty(0, np.int64))
 
 
-def _values(frame: Any, snapshot: Snapshot, per_row: bool) -> Any:
-    """Each row's state and place; or each sequence's score, and the place of its first row."""
-    part, place = _grouped(frame)
-    place, work, dtype = (place, states, np.int64) if per_row else (part.firsts, scores, float)
-    value = snapshot.run(part, work) if len(place) else np.empty(0, dtype)
-    return pd.DataFrame({"partition": place >> PARTITION_SHIFT, "place": place, "value": value})
+def _by_sequence(results: Runs, totals: Any) -> Any:
+    return pd.Series(results.rows, totals.index[results.owners], name="log_prob")
 
 
-def _with_returned(frame: Any, returned: Any, snapshot: Snapshot, per_row: bool) -> Any:
-    own = _values(_kept(frame), snapshot, per_row)
-    return pd.concat([own, returned.reset_index()]).sort_values("place", kind="stable")
-
-
-def _by_sequence(frame: Any, results: Any, sequence_column: Hashable) -> Any:
-    names = frame[sequence_column].iloc[results["place"].to_numpy() % (1 << PARTITION_SHIFT)]
-    return pd.Series(results["value"].to_numpy(), pd.Index(names), name="log_prob")
-
-
-def _with_states(frame: Any, results: Any, names: list[Hashable]) -> Any:
-    return frame[names].assign(state=results["value"].to_numpy())
+def _with_states(names: list[Hashable], frame: Any, results: Runs) -> Any:
+    return frame[names].assign(state=results.rows)
