@@ -1,5 +1,6 @@
 """A Markov chain's start and transitions, checked: dense, sparse, or one matrix a step."""
 
+import copy
 import sys
 from typing import Any, NoReturn
 
@@ -107,6 +108,14 @@ class Chain:
     def tolerance(self) -> float:
         """A hair stricter than the kernels', so that whatever they refuse can be found."""
         return sum_tolerance(self.n_states) * (1 - 1e-6)
+
+    def in_logs(self) -> "Chain":
+        """A copy in log-weights, whose `start` may be replaced. For one matrix for all steps."""
+        logs = copy.copy(self)
+        if not self.log:
+            with np.errstate(divide="ignore"):
+                logs.start, logs.values, logs.log = np.log(self.start), np.log(self.values), True
+        return logs
 
     def _checked(self, rows: Array, name: str) -> tuple[NDArray[np.float64], int]:
         rows = np.ascontiguousarray(rows, np.float64)

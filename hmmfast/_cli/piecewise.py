@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
-from scipy import sparse
 
 from hmmfast import _engine
 from hmmfast._batch import Array, Batch
 from hmmfast._chain import Chain
-from hmmfast._parameters import log
 
 _LATTICE_ENTRIES = 2**21
 
@@ -25,19 +23,16 @@ class Carry:
 
     def __init__(self, model: Any, recursion: Callable[..., tuple[Array, Array]]) -> None:
         self._model, self._recursion = model, recursion
-        if sparse.issparse(model.transmat_):
-            self._log_trans = sparse.csr_array(model.transmat_, copy=True)
-            self._log_trans.data = log(self._log_trans.data)
-        else:
-            self._log_trans = log(model.transmat_)
-        self._log_start = log(model.startprob_)
+        self._chain = model._checked()[0].in_logs()
+        self._log_start = self._chain.start
         self._last_row: Array | None = None
         self.log_prob = 0.0
 
     def problem(self, log_start: Array, rows: Array) -> tuple[Chain, _engine.Emitter, Batch]:
         """The engine's arguments for a piece."""
         _, emitter, batch = self._model._problem(Batch(rows))
-        return Chain(log_start, self._log_trans, log=True), emitter, batch
+        self._chain.start = log_start
+        return self._chain, emitter, batch
 
     def advance(self, rows: Array) -> list[tuple[Array, Array]]:
         """Take in the rows. Returns the pieces that they were run in, each after its start."""

@@ -56,9 +56,7 @@ class Stream:
         self._family, self._read, self._n_threads = family, read, n_threads
         # The state is log P(next state given the observations so far), as this chain's start. In
         # logs, a state that has sunk thousands of nats is still there when the evidence turns.
-        self._chain = logs = copy.copy(chain)
-        if not chain.log:
-            logs.start, logs.values, logs.log = log(chain.start), log(chain.values), True
+        self._chain = chain.in_logs()
         weights = np.exp(chain.values) if chain.log else chain.values
         self._into = chain.like_trans(weights.ravel()).T
         self.log_prob, self.n_steps = 0.0, 0
