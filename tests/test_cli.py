@@ -180,6 +180,16 @@ def test_tag(run):
     assert "is a tagger" in run.error("score text.txt -m t.json")
 
 
+def test_tag_knows_a_word_whose_accent_is_a_separate_character(run):
+    pairs = [("thé", "NOUN"), ("U.É.", "PROPN"), *[("the\u0301e", "DET"), ("the", "DET")] * 3]
+    write("t.conllu", "".join(token(1, word, tag) + "\n" for word, tag in pairs))
+    run("tag t.conllu --train -o t.json")
+    words = ["the\u0301", "U.E\u0301.", "the\u0301e"]
+    write("text.txt", "\n".join(words))
+    found = [row[2:] for row in run("tag text.txt -m t.json").rows]
+    assert found == [[*pair] for pair in zip(words, ["NOUN", "PROPN", "DET"], strict=True)]
+
+
 def test_help_loads_no_reader_and_no_scikit_learn():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

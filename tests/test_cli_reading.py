@@ -1,6 +1,8 @@
 """Files as people save them: the right scores, or a message that names the cause."""
 
 import gzip
+import re
+import weakref
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 from command import categorical, expected, gaussian, write
 
 pa = pytest.importorskip("pyarrow")
+arrow_csv = pytest.importorskip("pyarrow.csv")
 pq = pytest.importorskip("pyarrow.parquet")
 
 CLEAN = "id,x,y\n007,1.5,2\n007,-0.25,3\nNA,1234.5,1\n7,2,\n"
@@ -78,7 +81,12 @@ def test_a_faulty_table_is_refused_by_row_and_cause(run, content, message):
         ("x;z\n1,234;1\n", "--decimal comma", [1.234]),
         ("x;z\n1,234;1\n", "--decimal point", [1234]),
         ("x\n1,5\n2,25\n3\n", "--decimal comma", [1.5, 2.25, 3]),
-        ('x\n1\n""\n\n2\n', "", [1, np.nan, 2]),
+        ('x\n1\n""\n2\n\n\n', "", [1, np.nan, 2]),
+        ('x\n1\n""\n\n2\n', "--blank-rows skip", [1, np.nan, 2]),
+        ("x\n\n1\n \n\n2\n\n", "--blank-rows missing", [np.nan, 1, np.nan, np.nan, 2]),
+        ("x,y\n1,1\n,\n2,2\n", "--blank-rows missing", [1, np.nan, 2]),
+        ("x,y\n1,1\n\n2,2\n,\n", "", [1, 2]),
+        ("year,x\n2001,1\n,\n2002,\n2003,2\n", "", [1, np.nan, 2]),
         ("1.5\n2.5\n", "", [1.5, 2.5]),
         ("0\n1.5\n2.5\n", "--header 0", [0, 1.5, 2.5]),
         ("0\n1.5\n2.5\n", "--header 1 --columns 0", [1.5, 2.5]),
@@ -100,6 +108,47 @@ def test_one_column_in_doubt(run, content, message):
     write("d.csv", content)
     assert message in run.error("score d.csv -m m.json")
     assert message in run.error("fit d.csv --states 1 -o new.json")
+
+
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        ("x\r\n1.5\r\n\r\n2.5\r\n", 3),
+        ("x\n\n1.5\n2.5\n", 2),
+        ('x\n1.5\n\n""\n', 3),
+        ("1.5\n2.5\n\n0.5\n", 3),
+        ("x,y\n1.5,2\n\n,\n2.5,1\n", 4),
+    ],
+)
+def test_a_blank_row_that_could_be_a_step_is_never_dropped_silently(run, content, row):
+    gaussian(columns=["x"])
+    write("d.csv", content)
+    for line in "score d.csv -m m.json", "fit d.csv --states 1 -o new.json":
+        assert f"d.csv, row {row}: this blank row could be a step" in run.error(line)
+
+
+def test_blank_rows_are_steps_across_blocks(run, tiny_blocks):
+    model = categorical()
+    write("d.csv", "base\n" + "A\n\nC\n" * 300 + "\n" * 900 + "G\n")
+    scores = run("score d.csv -m m.json --blank-rows missing").scores
+    assert scores == expected(model, d=[0, -1, 1] * 300 + [-1] * 900 + [2])
+
+
+@pytest.mark.parametrize("fault", [b"a,2", b"a,?,2", b"\xe9,1,2", b'"a,1,2'])
+def test_no_reader_outlives_an_error(run, monkeypatch, fault):
+    """A thread of Arrow's that still holds a Python object aborts or hangs the exit."""
+    handlers, options = [], arrow_csv.ParseOptions
+
+    def watched(**settings):
+        handlers.append(weakref.ref(settings["invalid_row_handler"]))
+        return options(**settings)
+
+    monkeypatch.setattr(arrow_csv, "ParseOptions", watched)
+    gaussian()
+    write("d.csv", b"id,x,y\n" + b"a,1,2\n" * 9000 + fault + b"\na,1,2" * 10**6)
+    for _ in range(5):
+        assert re.search(r"(?i)row #?9002|close its quotes", run.error("score d.csv -m m.json"))
+        assert {handler() for handler in handlers} == {None}
 
 
 def test_rows_keep_their_numbers_from_block_to_block(run, tiny_blocks):

@@ -124,7 +124,7 @@ def test_a_bag_with_empty_and_impossible_sequences():
 
 @pytest.mark.usefixtures("anywhere")
 @pytest.mark.parametrize("interleaved", [False, True])
-@pytest.mark.parametrize("n_partitions", [1, 6])
+@pytest.mark.parametrize("n_partitions", [1, 6, 19])
 def test_a_sequence_in_many_partitions_is_one_sequence(interleaved, n_partitions):
     frame = table(sequences("Gaussian full"), interleaved)
     assert_table_results(by_hand("Gaussian full"), frame, dd.from_pandas(frame, n_partitions))
@@ -149,6 +149,20 @@ def test_tables_as_they_come(form, tmp_path):
     np.testing.assert_array_equal(states.head(3)["state"], expected[:3])
     last = states["state"].partitions[-1].compute()
     np.testing.assert_array_equal(last, expected[-len(last) :])
+
+
+def test_only_the_sequences_on_a_boundary_travel(monkeypatch):
+    moved, hop = set(), on_dask._runs._hop
+
+    def watched(*args):
+        arrived = hop(*args)
+        moved.update(arrived.owners.tolist())
+        return arrived
+
+    monkeypatch.setattr(on_dask._runs, "_hop", watched)
+    model, frame = by_hand("Poisson"), table(sequences("Poisson"))
+    assert_table_results(model, frame, dd.from_pandas(frame, chunksize=100))
+    assert moved == {2}
 
 
 def test_the_index_may_name_the_sequences():

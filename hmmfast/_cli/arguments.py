@@ -62,6 +62,10 @@ def _data_command(commands: Any, name: str, summary: str) -> Callable[..., Any]:
         "--header", type=_at_least(0), metavar="ROW",
         help="the row of column names, or 0 for none, where a file leaves it open",
     )  # fmt: skip
+    tables.add_argument(
+        "--blank-rows", choices=("missing", "skip"),
+        help="whether a blank row is a step with no observation, where a file leaves it open",
+    )  # fmt: skip
     add: Callable[..., Any] = command.add_argument
     return add
 

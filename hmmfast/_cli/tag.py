@@ -3,13 +3,12 @@
 import itertools
 from argparse import Namespace
 from collections.abc import Iterator
-from unicodedata import normalize
 
 from conllu import TokenList
 
 import hmmfast
 from hmmfast._cli.messages import CommandError, counted, say
-from hmmfast._cli.readers.sentences import is_conllu, plain_text, treebank, words
+from hmmfast._cli.readers.sentences import is_conllu, plain_text, spelling, treebank, words
 from hmmfast._cli.writers import (
     INTEGER,
     TABLES,
@@ -73,10 +72,6 @@ def _tagged(args: Namespace) -> Iterator[list[TokenList]]:
     if not isinstance(tagger, Tagger):
         raise CommandError(args.model, "is not a tagger; use it with hmmfast score or decode")
     known = set(tagger.counts_.words)
-
-    def spelling(word: str) -> str:
-        return word if word in known else normalize("NFC", word)
-
     sentences: Iterator[TokenList]
     if is_conllu(args.data):
         sentences = (sentence for _, sentence in treebank(args.data, "tagging"))
@@ -85,7 +80,7 @@ def _tagged(args: Namespace) -> Iterator[list[TokenList]]:
     n_given = n_same = n_sentences = 0
     while batch := list(itertools.islice(sentences, _BATCH)):
         tokens = list(map(words, batch))
-        tagged = tagger.tag_sents([[spelling(token["form"]) for token in own] for own in tokens])
+        tagged = tagger.tag_sents([[spelling(t["form"], known) for t in own] for own in tokens])
         for token, (_, tag) in zip(itertools.chain(*tokens), itertools.chain(*tagged), strict=True):
             n_given += token[args.tags] != "_"
             n_same += token[args.tags] == tag

@@ -47,10 +47,16 @@ class TableFile(ABC):
     decimal_marks = "."
     #: A column that the format itself provides, to name each row's sequence.
     sequence_column: int | None = None
+    #: The number of the first row below the header.
+    first_row = 1
 
     @abstractmethod
     def blocks(self, columns: list[int], work: str | None) -> Iterator[Block]:
         """Read those columns, with a progress bar if the work has a name."""
+
+    def row_of_empty_cells(self) -> int | None:
+        """The first row that `blocks` skips as blank, though it has every cell and data follow."""
+        return None
 
 
 class CellError(Exception):

@@ -2,10 +2,14 @@
 
 import csv
 import functools
+import itertools
 import re
+import weakref
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -20,6 +24,7 @@ from hmmfast._cli.readers.files import NOT_TEXT, Input, blamed
 from hmmfast._cli.readers.layout import find_layout
 
 _HEAD_LINES, _LONGEST_LINE = 500, 2**20
+_LONGEST_WAIT = 5  # seconds
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
@@ -41,6 +46,7 @@ class DelimitedFile(TableFile):
             raise CommandError(path, f"is not a table: {error}") from None
         self.has_names, self.decimal_marks = layout.names is not None, layout.decimal_marks
         self.names = layout.names or [str(n + 1) for n in range(layout.width)]
+        self.first_row = layout.n_skipped + 1
         self._has_rows = any(line.strip() for line in lines[layout.n_skipped :])
         self._block_size = max(chunks.BLOCK_VALUES, 8 * sum(map(len, lines[:20])))
 
@@ -49,7 +55,7 @@ class DelimitedFile(TableFile):
             return
         uneven = deque[Any]()  # the rows of another width, which Arrow passes over
         labels: list[str] = []  # the first cells of the last two rows
-        next_row = self._layout.n_skipped + 1
+        next_row = self.first_row
         with blamed(self.path), Input(self.path, work) as file:
             for batch in self._batches(file, uneven):
                 passed = np.fromiter(self._passed_over(uneven, next_row + len(batch)), int)
@@ -68,33 +74,61 @@ class DelimitedFile(TableFile):
         if is_label and len(set(labels)) == 2 and _TOTAL.fullmatch(labels[1]):
             raise CommandError(self.path, "this is a row of totals; remove it", f"row {last_row}")
 
-    def _batches(self, file: Input, uneven: deque[Any]) -> Any:
+    def row_of_empty_cells(self) -> int | None:
+        separator, found = self._layout.separator, None
+        with blamed(self.path):
+            lines = itertools.islice(Input(self.path).text(), self._layout.n_skipped, None)
+            for number, line in enumerate(lines, self.first_row):
+                if line.strip(f' \t\n"{separator}') or line.strip() == '""':
+                    if found:
+                        return found
+                elif line.count(separator) == self._layout.width - 1:
+                    found = found or number
+        return None
+
+    def _batches(self, file: Input, uneven: deque[Any]) -> Iterator[Any]:
+        keys = [str(n) for n in range(self._layout.width)]
+        reading = arrow_csv.ReadOptions(
+            use_threads=False,
+            block_size=self._block_size,
+            skip_rows=self._layout.n_skipped,
+            column_names=keys,
+        )
+        parsing = {
+            "delimiter": self._layout.separator,
+            "newlines_in_values": True,
+            "ignore_empty_lines": False,  # they count in the rows' numbers
+        }
+        cells = arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(keys, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+
         def note(row: Any) -> str:
             uneven.append(row)
             return "skip"
 
-        keys = [str(n) for n in range(self._layout.width)]
-        return arrow_csv.open_csv(
-            file.stream,
-            arrow_csv.ReadOptions(
-                use_threads=False,
-                block_size=self._block_size,
-                skip_rows=self._layout.n_skipped,
-                column_names=keys,
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=self._layout.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,  # they count in the rows' numbers
-                invalid_row_handler=note,
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(keys, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
-        )
+        # A thread of Arrow's reads ahead, and may be the last to let go of `note`. For that it
+        # needs the interpreter: if that is shutting down by then, the process aborts or hangs.
+        released = SimpleQueue[Any]()
+        _watcher = weakref.ref(note, released.put)
+        try:
+            yield from arrow_csv.open_csv(
+                file.stream,
+                reading,
+                arrow_csv.ParseOptions(**parsing, invalid_row_handler=note),
+                cells,
+            )
+        except pa.ArrowInvalid as error:
+            if "straddl" in str(error):  # a block in which no row ends
+                raise CommandError(self.path, "a row never ends; close its quotes") from None
+            raise
+        finally:
+            del note
+            with suppress(Empty):
+                released.get(timeout=_LONGEST_WAIT)
 
     def _passed_over(self, uneven: deque[Any], stop: float) -> Iterator[int]:
         """The numbers of the uneven rows before `stop`, each of which must be blank."""

@@ -49,6 +49,12 @@ def kind(column: Column) -> str:
     return "numbers" if 2 * sum(has_number) >= len(cells) else "text"
 
 
+def marks_steps(name: str, column: Column) -> bool:
+    """Whether the column would be filled in even at a step with no observation."""
+    is_named = any(pattern.fullmatch(name) for pattern in (_INDEX_NAME, _LABEL_NAME, _TIME_NAME))
+    return (found := kind(column)) != "empty" and (is_named or found != "numbers")
+
+
 def objection(name: str, column: Column, marks: str, order: Array, is_next: Array) -> str | None:
     """Why a column of numbers is no observation, if it isn't.
 

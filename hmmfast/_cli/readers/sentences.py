@@ -79,10 +79,15 @@ def plain_text(path: Path, work: str, known: Container[str]) -> Iterator[conllu.
             yield conllu.TokenList(tokens, conllu.Metadata(text=line))
 
 
+def spelling(word: str, known: Container[str]) -> str:
+    """The word as a tagger may know it, with each accent joined to its letter."""
+    return word if word in known else unicodedata.normalize("NFC", word)
+
+
 def _peeled(word: str, known: Container[str]) -> list[str]:
     before: list[str] = []
     after: list[str] = []
-    while len(word) > 1 and word not in known:
+    while len(word) > 1 and spelling(word, known) not in known:
         if unicodedata.category(word[-1]).startswith("P"):
             word, after = word[:-1], [word[-1], *after]
         elif unicodedata.category(word[0]).startswith("P") and not word[1].isdigit():

@@ -31,7 +31,7 @@ class Table:
     """A table, with the roles of its columns settled. `fitted_on` are a model's columns."""
 
     def __init__(self, file: TableFile, args: Namespace, fitted_on: list[str] | None) -> None:
-        self.path, self._file = file.path, file
+        self.path, self._file, self._blank_rows = file.path, file, args.blank_rows
         self._names = [folded(name) for name in file.names]
         wanted = args.columns or fitted_on
         if not (args.columns or file.has_names or all(map(str.isdecimal, wanted or []))):
@@ -179,7 +179,8 @@ class Table:
     def _in_file_order(self, work: str, alphabet: Alphabet | None, counts: bool) -> Iterator[Chunk]:
         columns = self._observed + ([] if self._sequence is None else [self._sequence])
         last = None
-        for block in self._file.blocks(columns, work):
+        blocks = self._file.blocks(columns, work)
+        for block in self._with_blank_rows(blocks) if self._sequence is None else blocks:
             values = [self._values(block, n, alphabet, counts) for n in range(len(self._observed))]
             rows = values[0][:, None] if len(values) == 1 else np.column_stack(values)
             if self._sequence is None:
@@ -195,6 +196,29 @@ class Table:
             yield chunk
         if last is None:
             raise CommandError(self.path, "has no rows of data")
+
+    def _with_blank_rows(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Put back the blank rows among the data, if they are steps with no observation."""
+        next_row, meaning = self._file.first_row, self._blank_rows
+        for block in blocks:
+            spanned = range(next_row, next_row := block.row_numbers[-1] + 1)
+            if len(spanned) > len(block.row_numbers):
+                meaning = meaning or self._meaning_of_blank_rows()
+                if meaning == "missing":
+                    places = pc.index_in(np.asarray(spanned), pa.array(block.row_numbers))
+                    block = Block([cells.take(places) for cells in block.columns], spanned)
+            yield block
+
+    def _meaning_of_blank_rows(self) -> str:
+        """A spreadsheet saves a step with no observation just as it saves a row left for space."""
+        others = [n for n in self._others() if n not in self._observed]
+        names, cells = [self._names[n] for n in others], self._sample(others, 1) if others else []
+        if any(map(roles.marks_steps, names, cells)) or not (
+            row := self._file.row_of_empty_cells()
+        ):
+            return "skip"
+        cause = "this blank row could be a step with no observation"
+        raise CommandError(self.path, f"{cause}; pass --blank-rows missing or skip", f"row {row}")
 
     def _values(self, block: Block, n: int, alphabet: Alphabet | None, counts: bool) -> Array:
         cells = block.columns[n]
