@@ -56,6 +56,16 @@ def _is_sparse(matrix: object) -> bool:
     return sparse is not None and bool(sparse.issparse(matrix))
 
 
+def _csr_with_zeros(matrix: Any) -> Any:
+    """A copy as CSR. SciPy drops the zeros of stored diagonals, and a log-weight of 0 counts."""
+    if matrix.format != "dia":
+        return matrix.tocsr(copy=True)
+    places = np.arange(1, matrix.data.size + 1).reshape(matrix.data.shape)
+    csr = type(matrix)((places, matrix.offsets), matrix.shape).tocsr()
+    csr.data = matrix.data.ravel()[csr.data - 1]
+    return csr
+
+
 class Chain:
     """The start and the transitions, as the kernels take them.
 
@@ -134,7 +144,8 @@ class Chain:
         name = self.names[1]
         if trans.shape != (self.n_states, self.n_states):
             self._refuse_shape(trans.shape, (self.n_states, self.n_states))
-        self._format, self._pattern = trans.format, trans.tocsr(copy=True)
+        self._format = trans.format
+        self._pattern = _csr_with_zeros(trans) if self.log else trans.tocsr(copy=True)
         self._pattern.check_format()
         self._pattern.sum_duplicates()
         self.values = np.ascontiguousarray(real_array(self._pattern.data, name), np.float64)

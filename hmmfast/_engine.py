@@ -113,7 +113,8 @@ def filtered(
     log_prob, probs = _lattice("filter", 0, chain, emitter, batch, n_threads)
     if len(impossible := (log_prob == -np.inf).nonzero()[0]):
         for rows in batch.views(probs, impossible):
-            rows[:] = 0
+            if not rows[-1].any():  # or else the log-probability has only overflowed
+                rows[:] = 0
     return log_prob, probs
 
 
@@ -173,7 +174,8 @@ def best_paths(
     best, lattice = best_prefixes(chain, emitter, batch, n_threads)
     prefixes = Batch(lattice, batch.lengths)
     _run(Request("enumerate", chain, GIVEN, prefixes, n_threads, paths.T, losses=losses))
-    log_probs = best[:, None] - losses
+    with np.errstate(over="ignore"):
+        log_probs = best[:, None] - losses
     counts = np.count_nonzero(log_probs > -np.inf, axis=1).tolist()
     return (
         [row if count == n else row[:count] for row, count in zip(log_probs, counts, strict=True)],

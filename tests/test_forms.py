@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from contract import assert_identical, assert_probs_close, dense, fields
+from contract import assert_identical, assert_logs_close, assert_probs_close, dense, fields
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import RAGGED, band, per_step, random_problem
 from scipy import sparse
@@ -212,6 +212,33 @@ def test_any_sparse_format(function, store):
     problem.check(function)
     assert problem.trans.nnz == before.nnz
     assert_array_equal(dense(problem.trans), dense(before))
+
+
+@pytest.mark.parametrize("kind", [sparse.dia_array, sparse.dia_matrix])
+def test_a_stored_diagonal_of_zeros_is_a_log_weight(function, kind):
+    stay, leave = np.zeros(4), np.array([-1.0, 0.0, -2.0])
+    log_trans = np.where(band(4, 0, 1), np.diag(leave, 1), -np.inf)
+    log_emit = random_problem(4, (15,)).log_emit
+    call = getattr(hmmfast, function)
+    diagonals = kind(sparse.diags([leave, stay], offsets=[1, 0]))
+    result = fields(call(np.zeros(4), diagonals, log_emit, log=True))
+    for name, expected in fields(call(np.zeros(4), log_trans, log_emit, log=True)).items():
+        assert_logs_close(dense(result[name]), expected)
+
+
+def test_a_log_prob_that_overflows_is_not_an_impossible_sequence():
+    start, trans, log_emit = [0.25, 0.75], np.eye(2), np.full((3, 2), np.finfo(float).min)
+    for call in (hmmfast.filtered, hmmfast.posteriors):
+        log_prob, probs = call(start, trans, log_emit)
+        assert log_prob == -np.inf
+        assert_probs_close(probs, [start] * 3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_best_paths_end_quietly_where_their_log_probs_overflow():
+    mask = np.finfo(float).min
+    best = hmmfast.best_paths([0.5, 0.5], np.full((2, 2), 0.5), [[0, mask], [mask, mask]], n=4)
+    assert best.paths.tolist() == [[0, 0], [0, 1]]
 
 
 def test_sparse_log_weights_forbid_what_is_not_stored():
