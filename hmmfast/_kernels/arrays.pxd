@@ -3,9 +3,10 @@
 cimport numpy as cnp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from hmmfast._kernels.packs cimport Run, Window
+from hmmfast._kernels.lookahead cimport Lookahead, fetch
+from hmmfast._kernels.packs cimport Pack, Run, Window
 from hmmfast._kernels.vec cimport (
-    LANES, load_first, splat, store_between, transpose, vec, void_apart,
+    LANES, load_first, splat, store_between, transpose, vec, vecs_for, void_apart,
 )
 
 
@@ -64,6 +65,26 @@ cdef inline char* row_address(const Array* array, const Run* run, Py_ssize_t ste
         array.data + run.sequence * array.padded_stride + run.first_row * array.packed_stride
         + step * array.row_stride
     )
+
+
+cdef inline void aim(
+    Lookahead* ahead, const Array* array, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
+) noexcept nogil:
+    """Plan to fetch a block of the array, if there is one and its rows adjoin."""
+    cdef Py_ssize_t n_bytes, lane
+    ahead.next = ahead.stop = ahead.credit = 0
+    if (
+        pack == NULL or array.data == NULL or array.backwards
+        or not 0 < array.row_stride <= 8 * array.n_columns
+    ):
+        return
+    n_bytes = min(n_steps, pack.longest - first) * array.row_stride
+    if pack.solo:
+        n_bytes = vecs_for(n_bytes)
+    for lane in range(LANES):
+        ahead.lanes[lane] = row_address(array, &pack.runs[lane], pack.runs[lane].begin + first)
+        ahead.lanes[lane] += lane * n_bytes if pack.solo else 0
+    ahead.stop = n_bytes + 63
 
 
 cdef struct Strands:
@@ -128,7 +149,8 @@ cdef inline void_apart widen_any(
 
 
 cdef inline void interleave(
-    const double** lanes, const Py_ssize_t* stop, Py_ssize_t length, vec* out, Py_ssize_t stride
+    const double** lanes, const Py_ssize_t* stop, Py_ssize_t length, vec* out, Py_ssize_t stride,
+    Lookahead* ahead
 ) noexcept nogil:
     """out[i * stride] = lanes[:][i], with zeros from each lane's `stop` on."""
     cdef Py_ssize_t common = length, i = 0, lane
@@ -136,6 +158,7 @@ cdef inline void interleave(
     for lane in range(LANES):
         common = min(common, stop[lane])
     while i + LANES <= common:
+        fetch(ahead, 2 * LANES)  # a quarter as much as is read
         for lane in range(LANES):
             square[lane] = (<const vec*>(lanes[lane] + i))[0]
         transpose(square)
@@ -198,7 +221,7 @@ cdef inline void_apart read_lanes(
                 widen_any(
                     array.dtype, first, strands.stride, strands.stop[lane], <double*>lanes[lane]
                 )
-        interleave(lanes, strands.stop, strands.length, out + strand, strands.count)
+        interleave(lanes, strands.stop, strands.length, out + strand, strands.count, window.ahead)
 
 
 cdef inline void_apart write_lanes(

@@ -14,8 +14,8 @@ from hmmfast._kernels.packs cimport (
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, encode_rows, magnitude, planes, zero
 from hmmfast._kernels.transitions cimport Matrix
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, any_lane, at_most, equal, in_lane, less, load_strided, mask, no_lanes,
-    splat, vabs, vec, where,
+    LANES, any_lane, at_most, equal, in_lane, less, load_strided, mask, no_lanes, splat, vabs, vec,
+    where,
 )
 
 
@@ -44,31 +44,30 @@ cdef inline void rule_out_other_states(
 
 
 cdef inline bint load_emissions(
-    Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, vec* out
 ) noexcept nogil:
     """P(x_t given state) in the pack's layout, less the factors whose logs go to work.shifts."""
-    cdef Py_ssize_t n = job.n_states, row = n * planes(ring)
+    cdef Py_ssize_t n = job.n_states
     cdef vec* encoded = work.spare[0] if pack.solo else out
-    cdef bint ready = job.from_table or (Ring is MaxPlus and job.task != FORWARD)
+    cdef bint in_place = job.from_table or (Ring is not Wide and job.task != FORWARD)
+    cdef vec* evaluated = encoded if in_place else work.densities
     cdef double padding[2]
     cdef Window window
-    open_window(&window, pack, first, n_steps, ALL_STEPS)
-    if not job.family.evaluate(
-        &job.family, &window, work.scratch, encoded if ready else work.densities
-    ):
+    open_window(&window, &work.ahead, pack, first, n_steps, ALL_STEPS)
+    if not job.family.evaluate(&job.family, &window, work.scratch, evaluated):
         return refuse(job, BAD_DATA)
-    if job.labels.data != NULL and ready:
+    if job.labels.data != NULL and job.from_table:
         rule_out_other_states(
-            job, work, &window, encoded + (n if Ring is Wide else 0), row,
+            job, work, &window, encoded + (n if Ring is Wide else 0), n * planes(ring),
             magnitude(ring, zero(ring)),
         )
     elif job.labels.data != NULL:
-        rule_out_other_states(job, work, &window, work.densities, n, splat(-INFINITY))
-    if not ready:
+        rule_out_other_states(job, work, &window, evaluated, n, splat(-INFINITY))
+    if not (job.from_table or (Ring is MaxPlus and in_place)):
         note_faint(
             work, pack,
-            encode_rows(ring, count, work.densities, True, window.n_rows, n, encoded, work.shifts),
+            encode_rows(ring, evaluated, True, window.n_rows, n, encoded, work.shifts, &work.ahead),
         )
     if pack.solo:
         zero_planes(ring, padding)
@@ -105,7 +104,7 @@ cdef inline bint load_moves(
     cdef Py_ssize_t size = job.n_states * job.n_states
     cdef Window window
     work.first_move, work.n_moves = first, n_moves
-    open_window(&window, pack, first, n_moves, ALL_MOVES)
+    open_window(&window, &work.ahead, pack, first, n_moves, ALL_MOVES)
     read_lanes(&job.chain.moves, &window, work.moves, work.plain_moves)
     if not (
         all_below_infinity(work.plain_moves, window.n_rows * size) if job.chain.trans.is_log
@@ -115,8 +114,8 @@ cdef inline bint load_moves(
     note_faint(
         work, pack,
         encode_rows(
-            ring, <Many*>NULL, work.plain_moves, job.chain.trans.is_log, window.n_rows, size,
-            work.moves, work.tolls,
+            ring, work.plain_moves, job.chain.trans.is_log, window.n_rows, size,
+            work.moves, work.tolls, &work.ahead,
         ),
     )
     return True
@@ -146,5 +145,5 @@ cdef inline void write_output(
     const vec* block
 ) noexcept nogil:
     cdef Window window
-    open_window(&window, pack, first, n_steps, OWN_STEPS)
+    open_window(&window, &work.ahead, pack, first, n_steps, OWN_STEPS)
     write_lanes(&job.output, &window, work.scratch, block)

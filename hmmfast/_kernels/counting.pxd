@@ -101,7 +101,7 @@ cdef inline void_apart add_counts(
     if first == 0:
         for k in range(n):
             work.statistics[k] += in_lane(gamma[k], 0) if pack.solo else total(gamma[k])
-    open_window(&window, pack, first, n_steps, OWN_STEPS)
+    open_window(&window, &work.ahead, pack, first, n_steps, OWN_STEPS)
     if job.family.collect != NULL:
         job.family.collect(
             &job.family, &window, work.scratch, gamma, transitions + job.n_transitions
@@ -115,7 +115,7 @@ cdef inline void_apart add_counts(
         pack, work.emissions + kept + row, n_steps, n, planes(ring), padding, work.spare[1]
     )
     if job.forward.structure == STEPWISE:
-        open_window(&window, pack, first, n_steps, OWN_MOVES)
+        open_window(&window, &work.ahead, pack, first, n_steps, OWN_MOVES)
         write_each_move(ring, job, work, &window, alpha, w)
     elif Ring is Scaled and job.forward.structure == DENSE:
         # A[i, j] is the same at every step, so the driver multiplies by it once, at the end.

@@ -3,11 +3,20 @@
 from libc.math cimport INFINITY
 
 from hmmfast._kernels.vec cimport (
-    equal, from_bits, ivec, less, splat, to_bits, vec, vmax, vmin, where,
+    LANES, equal, from_bits, ivec, less, pick_from_two, splat, to_bits, vec, vmax, vmin, where,
 )
 
 
 cdef extern from *:
+    """
+    static const double SIXTEENTHS[16] __attribute__((aligned(64))) = {
+        1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916, 1.189207115002721,
+        1.241857812073484, 1.2968395546510096, 1.3542555469368927, 1.4142135623730951,
+        1.4768261459394993, 1.5422108254079407, 1.6104903319492543, 1.681792830507429,
+        1.7562521603732995, 1.8340080864093424, 1.9152065613971474,
+    };
+    """
+    const double* SIXTEENTHS    # 2^(i / 16)
     const double LN2 "0.6931471805599453"
     const double LOG2E "1.4426950408889634"
     # LN2 in two parts. The first has 30 bits, so that its multiples are exact.
@@ -62,13 +71,41 @@ cdef inline vec exp_near_zero(vec r) noexcept nogil:
     return (odd * r + even) * square + r + 1.0
 
 
+cdef struct Reduced:
+    # x = n ln(2) / parts + r
+    vec x
+    vec r
+    ivec n
+
+
+cdef inline Reduced reduced(vec x) noexcept nogil:
+    # Where 16 powers of two can be picked from registers, r is smaller and its polynomial shorter.
+    cdef double parts = 16 if LANES == 8 else 1
+    cdef vec biased = x * (LOG2E * parts) + ROUNDER
+    cdef vec n = biased - ROUNDER
+    cdef Reduced z
+    z.x, z.r, z.n = x, x - n * (LN2_HIGH / parts) - n * (LN2_LOW / parts), to_bits(biased)
+    return z
+
+
+cdef inline vec exp_of(Reduced z) noexcept nogil:
+    cdef vec square, power, mantissa
+    if LANES == 8:
+        square = z.r * z.r
+        mantissa = z.r * 0.008333449934107185 + 0.04166666666495362
+        mantissa += square * 0.0013889034639665864
+        mantissa = (mantissa * square + (z.r * 0.16666666665296223 + 0.5)) * square + z.r
+        power = pick_from_two((<const vec*>SIXTEENTHS)[0], (<const vec*>SIXTEENTHS)[1], z.n)
+        mantissa = mantissa * power + power
+        z.n >>= 4
+    else:
+        mantissa = exp_near_zero(z.r)
+    return where(less(splat(LOG_FLUSH), z.x), from_bits(to_bits(mantissa) + (z.n << 52)), splat(0))
+
+
 cdef inline vec vexp(vec x) noexcept nogil:
     """e^x for x <= 709, and zero where that is below FLUSH."""
-    cdef vec biased = x * LOG2E + ROUNDER
-    cdef vec n = biased - ROUNDER
-    cdef vec mantissa = exp_near_zero(x - n * LN2_HIGH - n * LN2_LOW)
-    cdef vec power = from_bits(to_bits(mantissa) + (to_bits(biased) << 52))
-    return where(less(splat(LOG_FLUSH), x), power, splat(0))
+    return exp_of(reduced(x))
 
 
 cdef inline vec exp_split(vec x, vec* exponent) noexcept nogil:

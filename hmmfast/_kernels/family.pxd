@@ -39,6 +39,7 @@ cdef struct Family:
     # engine turns them into `table`, already in the ring's form, and `evaluate` copies from it.
     Py_ssize_t n_symbols
     const vec* table
+    const vec* columns          # the same by state, four vecs each, if it is small enough
     Py_ssize_t n_planes
 
 

@@ -9,6 +9,7 @@
 
 from libc.math cimport INFINITY
 
+from hmmfast._kernels.arrays cimport aim
 from hmmfast._kernels.blocks cimport (
     load_emissions, load_moves, results_by_lanes, select_move, write_output,
 )
@@ -16,7 +17,7 @@ from hmmfast._kernels.elementary cimport LN2, exponent_of, inverse_power_of, to_
 from hmmfast._kernels.job cimport (
     BACKWARD, FILTER, FORWARD, SMOOTH, Cursor, Job, Workspace, carry_on, has_floor,
 )
-from hmmfast._kernels.lookahead cimport aim, fetch_some
+from hmmfast._kernels.lookahead cimport fetch, share_of_rest
 from hmmfast._kernels.packs cimport Pack, at_step, is_solo, rows_by_lanes
 from hmmfast._kernels.seams cimport has_seam, report_predictions
 from hmmfast._kernels.semiring cimport (
@@ -137,8 +138,9 @@ cdef inline void_apart sweep(
     if Count is not Many:
         copy(alpha, work.alpha, row)
 
+    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps):
-        fetch_some(&work.ahead)
+        fetch(&work.ahead, a_step)
         if first + t == 0:
             copy(prior, work.opening, row)
             gain += job.start_shift
@@ -244,9 +246,10 @@ cdef inline void_apart write_filtered(
     cdef const vec* alpha
     cdef vec* results = work.results
     cdef Number share
-    aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
+    aim(&work.ahead, &job.output, pack, first, n_steps)
+    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps):
-        fetch_some(&work.ahead)
+        fetch(&work.ahead, a_step)
         alpha = work.filtered + t * width * planes(ring)
         share = reciprocal(ring, row_sum(ring, alpha, width, solo))
         for j in range(width):
@@ -270,16 +273,16 @@ cdef inline bint run_forward(
         kept = (first - start) * job.layouts[pack.solo].width * planes(ring) if keep else 0
         emissions = work.emissions + (kept if job.task == SMOOTH else 0)
         seam = has_seam(pack, first, n_steps)
-        if not load_emissions(ring, count, job, work, pack, first, n_steps, emissions):
+        if first + n_steps < pack.longest:
+            aim(&work.ahead, &job.family.data, pack, first + n_steps, block)
+        else:
+            aim(&work.ahead, &job.family.data, work.next_pack, 0, block)
+        if not load_emissions(ring, job, work, pack, first, n_steps, emissions):
             return False
         if job.forward.structure == STEPWISE and not load_moves(
             ring, job, work, pack, max(first - 1, 0), n_steps - (first == 0)
         ):
             return False
-        if first + n_steps < pack.longest:
-            aim(&work.ahead, &job.family.data, pack, first + n_steps, block, n_steps)
-        else:
-            aim(&work.ahead, &job.family.data, work.next_pack, 0, block, n_steps)
         sweep(
             ring, count, job, work, pack, first, n_steps, emissions,
             work.filtered + kept if keep or job.task == FILTER else NULL,

@@ -6,6 +6,7 @@
 # Only the recursions know the solo layout. Whatever reads data, evaluates densities or takes
 # statistics sees a solo block by lanes too, with one stretch of its steps in each lane.
 
+from hmmfast._kernels.lookahead cimport Lookahead
 from hmmfast._kernels.vec cimport (
     LANES, Count, Many, One, clamp, splat, transpose, vec, vecs_for, void_apart,
 )
@@ -41,6 +42,7 @@ cdef struct Window:
     Py_ssize_t step[LANES]      # of the sequence, at row 0
     Py_ssize_t start[LANES]
     Py_ssize_t stop[LANES]
+    Lookahead* ahead            # for whatever works on the window to keep going
 
 cdef enum Extent:
     ALL_STEPS
@@ -74,12 +76,13 @@ cdef inline vec at_step(
 
 
 cdef inline void open_window(
-    Window* window, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps, Extent extent
+    Window* window, Lookahead* ahead, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps,
+    Extent extent
 ) noexcept nogil:
     cdef bint own = extent == OWN_STEPS or extent == OWN_MOVES
     cdef Py_ssize_t n_rows = rows_by_lanes(pack, n_steps), lane, origin, end
     cdef const Run* run
-    window.n_rows = n_rows
+    window.n_rows, window.ahead = n_rows, ahead
     for lane in range(LANES):
         run = &pack.runs[0 if pack.solo else lane]
         origin = first + lane * n_rows if pack.solo else first

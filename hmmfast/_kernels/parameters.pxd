@@ -10,7 +10,7 @@ from hmmfast._kernels.call cimport allocate, goes_on
 from hmmfast._kernels.job cimport BACKWARD, DECODE, FORWARD, SAMPLE, SMOOTH, Job, Weights
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide, encode, planes
 from hmmfast._kernels.transitions cimport DENSE, SPARSE, STEPWISE, Matrix
-from hmmfast._kernels.vec cimport LANES, any_lane, fill, load_strided, splat, vec, vecs_for
+from hmmfast._kernels.vec cimport LANES, any_lane, fill, in_lane, load_strided, splat, vec, vecs_for
 
 
 cdef struct Entries:
@@ -80,6 +80,18 @@ cdef inline vec* prepare_row(Ring* ring, Job* job, Weights weights, double shift
     return row
 
 
+cdef inline vec* columns_of(
+    const vec* table, Py_ssize_t n_rows, Job* job, Py_ssize_t n_planes
+) noexcept nogil:
+    """A table whose rows are one vec a plane, transposed."""
+    cdef Py_ssize_t n = job.n_states, k, symbol
+    cdef double* columns = <double*>allocate(job.call, 4 * n * n_planes, sizeof(vec))
+    for k in range(n * n_planes if columns else 0):
+        for symbol in range(n_rows):
+            columns[4 * LANES * k + symbol] = in_lane(table[symbol * n_planes + k // n], k % n)
+    return <vec*>columns
+
+
 cdef inline void prepare_table(Ring* ring, Job* job) noexcept nogil:
     cdef Py_ssize_t n = job.family.n_symbols, width = vecs_for(job.n_states), symbol
     cdef Py_ssize_t row = width * planes(ring)
@@ -97,6 +109,9 @@ cdef inline void prepare_table(Ring* ring, Job* job) noexcept nogil:
     if Ring is not Wide:
         encode_in_place(ring, job, False, 0, table, (n + 1) * width)
     job.family.table, job.family.n_planes = table, planes(ring)
+    job.family.columns = NULL
+    if LANES == 8 and n + job.family.allows_missing <= 4 * LANES and job.n_states <= 6:
+        job.family.columns = columns_of(table, min(n + 1, 4 * LANES), job, planes(ring))
 
 
 cdef inline void prepare_dense(

@@ -12,11 +12,13 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
 
 from hmmfast._kernels.elementary cimport (
-    FLUSH, LN2, exp_split, exponent_of, mantissa_of, power_of_two, vexp, vlog,
+    FLUSH, LN2, Reduced, exp_of, exp_split, exponent_of, mantissa_of, power_of_two, reduced, vexp,
+    vlog,
 )
+from hmmfast._kernels.lookahead cimport Lookahead, fetch
 from hmmfast._kernels.vec cimport (
-    Count, fill, from_bits, less, mask, max_across, no_lanes, splat, states_of, sum_across, to_bits,
-    vec, vmax, vmin, where,
+    fill, from_bits, less, mask, max_across, no_lanes, splat, sum_across, to_bits, vec, vmax, vmin,
+    void_apart, where,
 )
 
 
@@ -193,22 +195,14 @@ cdef inline mask encode(
     may turn into zero.
     """
     cdef vec least = splat(0 if is_log else 1)
-    cdef Number four[4]
-    cdef Py_ssize_t i = 0, u
-    while is_log and i + 4 <= n:  # exp is a long chain, so several run side by side
-        for u in range(4):
-            four[u] = from_log(ring, plain[i + u])
-            least = lower_unless_infinite(least, plain[i + u])
-        for u in range(4):
-            store(ring, out + i + u, plane, four[u])
-        i += 4
-    for u in range(i, n):
+    cdef Py_ssize_t i
+    for i in range(n):
         if is_log:
-            least = lower_unless_infinite(least, plain[u])
-            store(ring, out + u, plane, from_log(ring, plain[u]))
+            least = lower_unless_infinite(least, plain[i])
+            store(ring, out + i, plane, from_log(ring, plain[i]))
         else:
-            least = vmin(where(less(splat(0), plain[u]), plain[u], least), least)
-            store(ring, out + u, plane, from_probability(ring, plain[u]))
+            least = vmin(where(less(splat(0), plain[i]), plain[i], least), least)
+            store(ring, out + i, plane, from_probability(ring, plain[i]))
     if Ring is Scaled:
         return less(least, splat(LOG_FAINT if is_log else FAINT))
     else:
@@ -219,32 +213,47 @@ cdef inline vec lower_unless_infinite(vec least, vec x) noexcept nogil:
     return vmin(from_bits(to_bits(x) + 1), least)  # the next double after -inf is a NaN
 
 
-cdef inline void take_out_largest(
-    Count* count, const vec* logs, Py_ssize_t n_rows, Py_ssize_t n_columns, vec* out, vec* shifts
+cdef inline void_apart exponentiate_rows(
+    const vec* logs, Py_ssize_t n_rows, Py_ssize_t n, vec* out, vec* shifts, vec* least,
+    Lookahead* ahead
 ) noexcept nogil:
-    cdef Py_ssize_t n = states_of(count, n_columns), t, i
-    cdef vec shift
-    for t in range(n_rows):
-        shift = logs[t * n]
+    """out = exp(logs - shifts), each row's shift being its largest. Four rows go side by side."""
+    cdef Py_ssize_t t, i, u
+    cdef Py_ssize_t rows[4]
+    cdef vec lowest = least[0]
+    cdef vec shift[4]
+    cdef Reduced z[4]
+    for t in range(0, n_rows, 4):
+        for u in range(4):
+            rows[u] = min(t + u, n_rows - 1) * n
+            shift[u] = logs[rows[u]]
         for i in range(1, n):
-            shift = vmax(logs[t * n + i], shift)
-        shift = where(less(splat(-INFINITY), shift), shift, splat(0))
-        shifts[t] = shift
+            for u in range(4):
+                shift[u] = vmax(logs[rows[u] + i], shift[u])
+        for u in range(4):
+            shift[u] = shifts[t + u] = where(less(splat(-INFINITY), shift[u]), shift[u], splat(0))
+            lowest = vmin(1e290 - shift[u], lowest)  # or a difference could overflow unseen
         for i in range(n):
-            out[t * n + i] = logs[t * n + i] - shift
+            fetch(ahead, 16)
+            for u in range(4):
+                z[u] = reduced(logs[rows[u] + i] - shift[u])
+                lowest = lower_unless_infinite(lowest, z[u].x)
+            for u in range(4):
+                out[rows[u] + i] = exp_of(z[u])
+    least[0] = lowest
 
 
 cdef inline mask encode_rows(
-    Ring* ring, Count* count, const vec* plain, bint is_log, Py_ssize_t n_rows, Py_ssize_t n,
-    vec* out, vec* shifts
+    Ring* ring, const vec* plain, bint is_log, Py_ssize_t n_rows, Py_ssize_t n, vec* out,
+    vec* shifts, Lookahead* ahead
 ) noexcept nogil:
     """Encode rows of n. Logs that become Scaled lose each row's largest, which goes to `shifts`."""
+    cdef vec least = splat(0)
     cdef Py_ssize_t t
     if Ring is Scaled and is_log:
-        take_out_largest(count, plain, n_rows, n, out, shifts)
-        plain = out
-    else:
-        fill(shifts, n_rows, 0)
+        exponentiate_rows(plain, n_rows, n, out, shifts, &least, ahead)
+        return less(least, splat(LOG_FAINT))
+    fill(shifts, n_rows, 0)
     if Ring is Wide:
         for t in range(n_rows):
             encode(ring, plain + t * n, is_log, n, out + 2 * t * n, n)

@@ -7,12 +7,13 @@
 # gamma needs no normalising. Since gamma = prior * w, a checked prior bounds w, and this pass
 # needs no check of its own: w is only dropped where gamma is negligible.
 
+from hmmfast._kernels.arrays cimport aim
 from hmmfast._kernels.blocks cimport load_moves, results_by_lanes, select_move, write_output
 from hmmfast._kernels.counting cimport add_counts
 from hmmfast._kernels.elementary cimport FLUSH
 from hmmfast._kernels.forward cimport row_sum
 from hmmfast._kernels.job cimport Job, Workspace
-from hmmfast._kernels.lookahead cimport aim, fetch_some
+from hmmfast._kernels.lookahead cimport fetch, share_of_rest
 from hmmfast._kernels.packs cimport Pack, is_solo
 from hmmfast._kernels.seams cimport report_posteriors
 from hmmfast._kernels.semiring cimport (
@@ -44,8 +45,9 @@ cdef inline void_apart sweep_back(
     if Count is not Many:
         copy(w, emissions + n_steps * row, row)
 
+    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
-        fetch_some(&work.ahead)
+        fetch(&work.ahead, a_step)
         if Count is Many and matrix.structure == STEPWISE:
             select_move(ring, work, pack, first + t, &matrix)
         propagate(ring, count, &matrix, solo, w, beta)
@@ -87,7 +89,7 @@ cdef inline bint smooth_block(
 ) noexcept nogil:
     if job.forward.structure == STEPWISE and not load_moves(ring, job, work, pack, first, n_steps):
         return False
-    aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
+    aim(&work.ahead, &job.output, pack, first, n_steps)
     sweep_back(
         ring, count, job, work, pack, first, n_steps, work.filtered + kept, work.emissions + kept,
         closing,

@@ -7,16 +7,17 @@
 
 from libc.math cimport INFINITY
 
+from hmmfast._kernels.arrays cimport aim
 from hmmfast._kernels.blocks cimport load_moves, select_move, write_output
 from hmmfast._kernels.job cimport Job, Workspace, has_floor
-from hmmfast._kernels.lookahead cimport aim, fetch_some
+from hmmfast._kernels.lookahead cimport fetch, share_of_rest
 from hmmfast._kernels.packs cimport Pack, solo_step
 from hmmfast._kernels.seams cimport seam_record, seam_within
 from hmmfast._kernels.semiring cimport MaxPlus
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, One, any_lane, at_most, equal, from_bits, in_lane, less, look_up, mask,
-    pick, splat, spread, states_of, to_bits, vec, vmax, void_apart, void_inlined, where, word,
+    LANES, Count, Many, One, any_lane, at_most, equal, from_bits, in_lane, ivec, less, look_up,
+    mask, pick, splat, spread, states_of, to_bits, vec, vmax, void_apart, void_inlined, where, word,
 )
 
 
@@ -84,10 +85,21 @@ cdef inline void_apart trace_lanes(
     cdef vec state = work.carry[0]
     cdef vec weights[LANES]
     cdef Candidate best
+    cdef ivec sources
+    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
-        fetch_some(&work.ahead)
-        weights_into(job, n, state, 0, weights)
-        best = best_of_slice(deltas + t * n, weights, 0, min(n, <int>LANES))
+        fetch(&work.ahead, a_step)
+        if Count is not Many and n <= min(3, <int>LANES):
+            # Each state's best source, a byte each, need not wait for the state after it.
+            sources = to_bits(splat(0))
+            for s in range(n):
+                weights_into(job, n, state_number(s), 0, weights)
+                best = best_of_slice(deltas + t * n, weights, 0, n)
+                sources |= to_bits(best.state) << <word>(8 * s)
+            best.state = from_bits((sources >> (to_bits(state) << 3)) & 255)
+        else:
+            weights_into(job, n, state, 0, weights)
+            best = best_of_slice(deltas + t * n, weights, 0, min(n, <int>LANES))
         for s in range(1, n // LANES):
             weights_into(job, n, state, s, weights)
             best = better(best, best_of_slice(deltas + t * n, weights, s * LANES, LANES))
@@ -136,8 +148,9 @@ cdef inline void_apart trace_singly(
     cdef vec alive = where(possible, splat(1), splat(0))
     cdef Matrix matrix = job.forward
     cdef const double* delta
+    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
-        fetch_some(&work.ahead)
+        fetch(&work.ahead, a_step)
         if matrix.structure == STEPWISE:
             select_move(<MaxPlus*>NULL, work, pack, first + t, &matrix)
         for lane in range(pack.n_runs):
@@ -192,7 +205,7 @@ cdef inline bint trace_block(
         <MaxPlus*>NULL, job, work, pack, first, n_steps
     ):
         return False
-    aim(&work.ahead, &job.output, pack, first, n_steps, n_steps)
+    aim(&work.ahead, &job.output, pack, first, n_steps)
     if Count is One and job.forward.structure == DENSE:
         trace_in_one_vec(job, work, pack, first, n_steps, work.filtered + kept, any_lane(possible))
     elif job.forward.structure == DENSE and not pack.solo and not job.is_literal:

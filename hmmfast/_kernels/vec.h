@@ -46,7 +46,7 @@ PRIMITIVE vec splat(double x) { return x - (vec){0}; }
 PRIMITIVE double in_lane(vec v, ptrdiff_t l) { return v[l]; }
 PRIMITIVE ivec to_bits(vec v) { return (ivec)v; }
 PRIMITIVE vec from_bits(ivec v) { return (vec)v; }
-#define prefetch(address) __builtin_prefetch(address)
+#define prefetch(address) __builtin_prefetch(address, 0, 2)
 
 #define ITSELF(l) l
 #define ADJACENT(l) p[l]
@@ -94,6 +94,16 @@ PRIMITIVE vec pick(vec p, ivec index) {
     return (vec)EACH_LANE(INDEXED);
 #else
     return __builtin_shuffle(p, index);
+#endif
+}
+
+/* The same for indices below 2 * LANES, in a and then b. Higher bits of an index are ignored. */
+PRIMITIVE vec pick_from_two(vec a, vec b, ivec index) {
+#if LANES == 8
+    return _mm512_permutex2var_pd(a, (__m512i)index, b);
+#else
+    ivec low = index & (LANES - 1);
+    return where((mask)((index & LANES) != 0), pick(b, low), pick(a, low));
 #endif
 }
 

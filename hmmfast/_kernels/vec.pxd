@@ -31,6 +31,7 @@ cdef extern from "vec.h" nogil:
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
     vec pick(vec p, ivec index)
+    vec pick_from_two(vec a, vec b, ivec index)
     vec load_first(const double* p, Py_ssize_t count)
     void store_between(double* p, vec v, Py_ssize_t start, Py_ssize_t stop)
     void transpose(vec* v)

@@ -170,7 +170,7 @@ cdef inline void run_family_alone(const Job* job, Workspace* work, const Pack* p
     cdef Window window
     while first < pack.longest and carry_on(job, work, pack, n_steps):
         n_steps = min(job.layouts[pack.solo].block, pack.longest - first)
-        open_window(&window, pack, first, n_steps, ALL_STEPS)
+        open_window(&window, &work.ahead, pack, first, n_steps, ALL_STEPS)
         if not job.family.evaluate(&job.family, &window, work.scratch, work.densities):
             refuse(job, BAD_DATA)
         elif job.task == EVALUATE:

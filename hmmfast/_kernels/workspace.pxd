@@ -115,7 +115,7 @@ cdef inline Workspace* new_workspace(
     work.results = <vec*>allocate(job.call, block, sizeof(vec))
     work.levels = <vec*>allocate(job.call, steps, sizeof(vec))
     work.densities = <vec*>allocate(job.call, by_lanes, sizeof(vec))
-    work.shifts = <vec*>allocate(job.call, rows, sizeof(vec))
+    work.shifts = <vec*>allocate(job.call, rows + ROW_TILE, sizeof(vec))
     work.spare[0] = <vec*>allocate(job.call, by_lanes if longest[1] else 0, sizeof(vec))
     work.spare[1] = <vec*>allocate(job.call, by_lanes if longest[1] else 0, sizeof(vec))
     work.scratch = <vec*>allocate(
@@ -123,12 +123,12 @@ cdef inline Workspace* new_workspace(
     )
     work.plain_moves = <vec*>allocate(job.call, moves, sizeof(vec))
     work.moves = <vec*>allocate(job.call, moves * planes(ring), sizeof(vec))
-    work.tolls = <vec*>allocate(job.call, rows, sizeof(vec))
+    work.tolls = <vec*>allocate(job.call, rows + ROW_TILE, sizeof(vec))
     work.checkpoints = <char*>allocate(job.call, saved, 1)
     work.odds = <vec*>allocate(job.call, n * planes(ring) * (job.task == SAMPLE), sizeof(vec))
     if job.task == SAMPLE or job.task == ENUMERATE:
         work.path_states = <vec*>allocate(
             job.call, job.output.n_columns, max(sizeof(vec), sizeof(Detour))
         )
-    work.is_caller = is_caller
+    work.is_caller, work.ahead.next, work.ahead.stop, work.ahead.credit = is_caller, 0, 0, 0
     return work

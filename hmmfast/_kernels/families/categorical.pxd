@@ -8,8 +8,8 @@ from hmmfast._kernels.elementary cimport ROUNDER, from_integer, to_integer
 from hmmfast._kernels.family cimport Family, take_parameters
 from hmmfast._kernels.packs cimport Window
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Four, Many, Two, any_lane, equal, from_bits, look_up, mask, no_lanes, size_of,
-    splat, to_bits, transpose, vec, vecs_for, vmax, vmin, where, word,
+    LANES, Count, Four, Many, Two, any_lane, equal, from_bits, ivec, less, look_up, mask, no_lanes,
+    pick_from_two, size_of, splat, to_bits, transpose, vec, vecs_for, vmax, vmin, where, word,
 )
 
 
@@ -20,23 +20,25 @@ cdef inline bint read_symbols(
     cdef Array data = family.data
     cdef bint as_bits = data.dtype == INT64  # these need no copy to become doubles
     cdef vec x, symbol, last = splat(family.n_symbols - 1)
-    cdef mask known, fine = ~no_lanes()
+    cdef mask known, bad = no_lanes()
     cdef Py_ssize_t t
     if as_bits:
         data.dtype = FLOAT64
     read_lanes(&data, window, scratch + window.n_rows, scratch)
     for t in range(window.n_rows):
         x = from_integer(to_bits(scratch[t])) if as_bits else scratch[t]
-        symbol = (vmin(vmax(x, splat(0)), last) + ROUNDER) - ROUNDER
+        symbol = vmin(vmax(x, splat(0)), last)
+        if not as_bits:
+            symbol = (symbol + ROUNDER) - ROUNDER
         known = equal(symbol, x)
         if family.allows_missing:
             symbol = where(known, symbol, last + 1.0)
             known |= equal(x, splat(-1))
             if not as_bits:
                 known |= ~equal(x, x)
-        fine &= known
+        bad |= ~known
         scratch[t] = from_bits(to_integer(symbol * <double>row_size))
-    return not any_lane(~fine)
+    return not any_lane(bad)
 
 
 cdef inline void look_up_block(
@@ -54,13 +56,37 @@ cdef inline void look_up_block(
                 )
 
 
+cdef inline void pick_block(
+    const Family* family, const vec* symbols, Py_ssize_t n_rows, vec* out
+) noexcept nogil:
+    """For a small alphabet, whose column of the table fits in four registers."""
+    cdef Py_ssize_t n = family.n_states * family.n_planes, k, t
+    cdef const vec* column = family.columns
+    cdef vec column_0, column_1, column_2, column_3, found
+    cdef ivec symbol
+    for k in range(n):
+        column_0, column_1, column_2, column_3 = column[0], column[1], column[2], column[3]
+        for t in range(n_rows):
+            symbol = to_bits(symbols[t])
+            found = pick_from_two(column_0, column_1, symbol)
+            if family.n_symbols + family.allows_missing > 2 * LANES:
+                found = where(
+                    less(from_bits(symbol << 58), splat(2)), found,  # the symbol is below 16
+                    pick_from_two(column_2, column_3, symbol),
+                )
+            out[t * n + k] = found
+        column += 4
+
+
 cdef inline bint evaluate_symbols(
     const Family* family, const Window* window, vec* scratch, vec* out
 ) noexcept nogil:
-    if not read_symbols(family, window, vecs_for(family.n_states) * family.n_planes, scratch):
+    cdef Py_ssize_t row_size = 1 if family.columns else vecs_for(family.n_states) * family.n_planes
+    if not read_symbols(family, window, row_size, scratch):
         return False
-    # With few states, most of each transposition falls away.
-    if family.n_states <= 2:
+    if family.columns:
+        pick_block(family, scratch, window.n_rows, out)
+    elif family.n_states <= 2:  # with few states, most of each transposition falls away
         look_up_block(<Two*>NULL, family, scratch, window.n_rows, out)
     elif family.n_states <= 4:
         look_up_block(<Four*>NULL, family, scratch, window.n_rows, out)

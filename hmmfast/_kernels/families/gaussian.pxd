@@ -9,6 +9,7 @@ from libc.math cimport INFINITY
 from hmmfast._kernels.arrays cimport read_lanes
 from hmmfast._kernels.elementary cimport vexp, vlog
 from hmmfast._kernels.family cimport ROW_TILE, Family, take_parameters
+from hmmfast._kernels.lookahead cimport Lookahead, fetch
 from hmmfast._kernels.packs cimport Window
 from hmmfast._kernels.products cimport Factor, add_products, add_sums
 from hmmfast._kernels.vec cimport any_lane, equal, fill, splat, total, vec, vmax, void_apart
@@ -33,13 +34,16 @@ cdef struct Scratch:
     vec* centred
     vec* weighted
     vec* components
+    Lookahead* ahead
 
 
 cdef inline Scratch read_features(
     const Family* family, const Window* window, vec* memory
 ) noexcept nogil:
     cdef Py_ssize_t n = family.data.n_columns, size = (window.n_rows + ROW_TILE) * n
-    cdef Scratch scratch = Scratch(memory, memory + size, memory + 2 * size, memory + 3 * size)
+    cdef Scratch scratch = Scratch(
+        memory, memory + size, memory + 2 * size, memory + 3 * size, window.ahead
+    )
     read_lanes(&family.data, window, scratch.centred, scratch.x)
     fill(scratch.x + window.n_rows * n, (-window.n_rows & (ROW_TILE - 1)) * n, 0)
     return scratch
@@ -64,12 +68,14 @@ cdef inline void_apart component_densities(
     cdef const double* scale
     cdef const vec* x
     cdef Py_ssize_t t, c, d, e, u
+    cdef Py_ssize_t a_component = 4 * ROW_TILE * n // n_components + 1  # half the next block in all
     cdef vec z[ROW_TILE]
     cdef vec squares[ROW_TILE]
     for t from 0 <= t < n_rows by ROW_TILE:
         x = scratch.x + t * n
         mean, scale = family.parameters[<int>MEANS], family.parameters[<int>SCALES]
         for c in range(n_components):
+            fetch(scratch.ahead, a_component)
             fill(squares, ROW_TILE, 0)
             for d in range(n):
                 for u in range(ROW_TILE):
@@ -149,9 +155,11 @@ cdef inline void add_diagonal_moments(
     const Family* family, const vec* x, Factor weights, Py_ssize_t n_rows, double* first,
     double* second
 ) noexcept nogil:
-    # Four pairs of a component and a feature run side by side.
+    # Four pairs of a component and a feature run side by side. A few features at a time meet every
+    # component, so that they stay in cache.
     cdef Py_ssize_t n = family.data.n_columns, n_pairs = weights.n_columns * n, c = 0, d = 0
     cdef Py_ssize_t pair, t, u
+    cdef Py_ssize_t place[4]
     cdef const vec* weight[4]
     cdef const vec* feature[4]
     cdef vec centred, weighted
@@ -160,11 +168,15 @@ cdef inline void add_diagonal_moments(
     cdef vec squares[4]
     for pair in range(0, n_pairs, 4):
         for u in range(4):
-            weight[u], feature[u] = weights.rows + c, x + d
-            mean[u] = splat(family.parameters[<int>MEANS][c * n + d])
+            weight[u], feature[u], place[u] = weights.rows + c, x + d, c * n + d
+            mean[u] = splat(family.parameters[<int>MEANS][place[u]])
             sums[u] = squares[u] = splat(0)
-            if pair + u + 1 < n_pairs:
-                c, d = c + (d + 1 == n), d + 1 if d + 1 < n else 0
+            if d + 1 < n and d % 4 < 3:
+                d += 1
+            elif c + 1 < weights.n_columns:
+                c, d = c + 1, d - d % 4
+            elif d + 1 < n:
+                c, d = 0, d + 1
         for t in range(n_rows):
             for u in range(4):
                 centred = feature[u][t * n] - mean[u]
@@ -173,8 +185,8 @@ cdef inline void add_diagonal_moments(
                 squares[u] += weighted * centred
         for u in range(4):
             if pair + u < n_pairs:
-                first[pair + u] += total(sums[u])
-                second[pair + u] += total(squares[u])
+                first[place[u]] += total(sums[u])
+                second[place[u]] += total(squares[u])
 
 
 cdef inline void add_centred_moments(
