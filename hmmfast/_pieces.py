@@ -70,8 +70,10 @@ def _find_margin(request: Request, long: Integers, n_states: int) -> int | None:
         if gap <= _AGREEMENT:
             return wider
         # The gap shrinks geometrically.
-        growth = 1.2 * math.log(_AGREEMENT) / math.log(gap) if gap < 0.01 else 4
-        margin = math.ceil(margin * min(max(growth, 1.5), 6))
+        growth = 1.25 * math.log(_AGREEMENT) / math.log(gap) if gap < 0.01 else 3
+        if gap < 1e-5:  # near enough to tell
+            return max(math.ceil(margin * growth), wider)
+        margin = math.ceil(margin * min(growth, 6))
     return None
 
 
@@ -83,8 +85,12 @@ def _cut(request: Request, long: Integers, n_states: int) -> Integers:
         assert request.output is not None
         margin *= 1 + n_states // 8 + request.output.shape[1].bit_length() // 2
     if margin:
-        most = min(1 << 14, (1 << 19) // n_states) if request.task in _TWO_PASS else 128
-        size = max(16 * margin, (1 << 13) // n_states, total // max(most, 1))
+        size = max(32 * margin, total // 128)
+        if request.task in _TWO_PASS:
+            # A lattice had best stay in cache, and past 32 MB it is computed twice. The seams'
+            # records have to fit in memory too.
+            size = min(max(16 * margin, (1 << 13) // n_states), (1 << 19) // n_states - 3 * margin)
+            size = max(size, 5 * margin, total // min(1 << 14, (1 << 19) // n_states + 1))
         # Sixteen pieces fill the widest lanes of two cores.
         size = max(-(-total // (16 * -(-total // (16 * size)))), margin)
     counts = -(-lengths // size)

@@ -30,7 +30,8 @@ cdef struct Pack:
     bint has_margins
     Py_ssize_t shortest
     Py_ssize_t longest
-    Py_ssize_t first_owned
+    Py_ssize_t first_owned      # no run owns a step outside these
+    Py_ssize_t owned_stop
     vec last_step
     vec own_start
     vec own_stop

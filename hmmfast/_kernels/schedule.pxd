@@ -173,7 +173,7 @@ cdef inline void describe_pack(const Schedule* schedule, Py_ssize_t p, Pack* pac
     cdef Run* run
     pack.n_runs, pack.solo = schedule.packs[p + 1] - schedule.packs[p], schedule.solo[p]
     pack.has_margins = schedule.pieces != NULL
-    pack.longest = 0
+    pack.longest = pack.owned_stop = 0
     pack.shortest = pack.first_owned = schedule.order[schedule.packs[p]].length
     for lane in range(LANES):
         run = &pack.runs[lane]
@@ -182,6 +182,7 @@ cdef inline void describe_pack(const Schedule* schedule, Py_ssize_t p, Pack* pac
             pack.shortest = min(pack.shortest, run.length)
             pack.longest = max(pack.longest, run.length)
             pack.first_owned = min(pack.first_owned, run.own_start)
+            pack.owned_stop = max(pack.owned_stop, run.own_stop)
         else:
             run[0] = pack.runs[0]
             if not pack.solo:

@@ -98,6 +98,8 @@ cdef inline bint smooth_block(
         keep_carry(ring, job, work, pack)
     if pack.has_margins:
         report_posteriors(job, work, pack, first, n_steps)
+    if first >= pack.owned_stop:
+        return True
     if job.output.data != NULL:
         write_output(job, work, pack, first, n_steps, results_by_lanes(job, work, pack, n_steps))
     if job.wants_counts:

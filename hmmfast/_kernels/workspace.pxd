@@ -18,7 +18,7 @@ cdef enum:
     BLOCK_BYTES = 16 << 10      # a few blocks share the first-level cache
     MAX_BLOCK_BYTES = 512 << 10
     MAX_BLOCK_CYCLES = 20_000_000  # Ctrl-C is looked for between blocks
-    MAX_LATTICE_BYTES = 16 << 20
+    MAX_LATTICE_BYTES = 32 << 20
     CHUNK_BYTES = 512 << 10     # of a lattice that is past that limit
     MAX_SPARSE_BY_LANES = 2048  # a row of more states, by lanes, would not stay in cache
 
