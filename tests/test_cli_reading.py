@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import uuid
 import weakref
 from itertools import pairwise
 from pathlib import Path
@@ -181,7 +182,9 @@ def test_sequences_across_blocks(run, tiny_blocks, form, name):
     assert run(f"decode {options}").rows == runs
 
 
-@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, lambda x: x.astype(">f8")])
+@pytest.mark.parametrize(
+    "form", [np.asarray, np.asfortranarray, lambda x: x.astype(">f8"), np.longdouble]
+)
 def test_npy(run, tiny_blocks, form):
     model, X = gaussian(), np.random.default_rng(0).normal(size=(3, 50, 2))
     np.save("d.npy", form(X))
@@ -190,6 +193,38 @@ def test_npy(run, tiny_blocks, form):
     )
     np.save("d.npy", form(X[0]))
     assert run("score d.npy -m m.json").scores == expected(model, d=X[0])
+
+
+IDS = [uuid.UUID(int=2**127 + n) for n in (5, 5, 3)]
+
+
+@pytest.mark.parametrize("kind", ["uuid", "string_view", "binary", "large_string"])
+def test_parquet_names_of_any_type(run, kind):
+    if not hasattr(pa, "uuid"):
+        pytest.skip("this release of Arrow stores neither UUIDs nor views")
+    model = gaussian(columns=["x"])
+    ids = pa.array([n.bytes if kind == "uuid" else str(n) for n in IDS], getattr(pa, kind)())
+    pq.write_table(pa.table({"id": ids, "x": [0.5, 2, 1], "blob": [b"\xff"] * 3}), "d.parquet")
+    sequences = {str(IDS[0]): [0.5, 2], str(IDS[2]): [1]}
+    assert run("score d.parquet -m m.json").scores == expected(model, **sequences)
+    assert "2 sequences, 3 steps of x" in run("fit d.parquet --states 1 -o new.json").err
+
+
+def test_parquet_cells_that_are_no_plain_numbers(run):
+    model = gaussian(columns=["x"])
+    pq.write_table(pa.table({"x": ["1,5", "2"]}), "d.parquet")
+    assert run("score d.parquet -m m.json --decimal comma").scores == expected(model, d=[1.5, 2])
+    pq.write_table(pa.table({"x": pa.array([1500, 2000], pa.duration("ms"))}), "d.parquet")
+    assert "column 'x': this is a duration[ms]" in run.error("score d.parquet -m m.json")
+    pq.write_table(pa.table([[1.5], [2.5]], ["x", "x"]), "d.parquet")
+    assert "more than one column 'x'" in run.error("fit d.parquet --states 1 -o new.json")
+    pq.write_table(pa.table({"x": [[1], [2]]}), "d.parquet")
+    assert "d.parquet" in run.error("fit d.parquet --states 1 --emission categorical -o new.json")
+
+
+def test_an_array_with_no_columns(run):
+    np.save("d.npy", np.empty((5, 0)))
+    assert "its shape is (5, 0)" in run.error("fit d.npy --states 1 -o m.json")
 
 
 def test_npy_is_never_unpickled(run):

@@ -3,6 +3,7 @@
 import math
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,13 @@ from hmmfast._cli import chunks
 from hmmfast._cli.messages import CommandError, progress
 from hmmfast._cli.readers.cells import Block, TableFile
 from hmmfast._cli.readers.files import Input, blamed, is_gzipped
+
+_BYTES = (
+    pa.types.is_binary,
+    pa.types.is_large_binary,
+    pa.types.is_fixed_size_binary,
+    pa.types.is_binary_view,
+)
 
 
 class _RandomAccessFile(TableFile):
@@ -51,13 +59,29 @@ class ParquetFile(_RandomAccessFile):
 
     def blocks(self, columns: list[int], work: str | None) -> Iterator[Block]:
         names = [self.names[n] for n in columns]
+        if twice := [name for name in names if self.names.count(name) > 1]:
+            raise CommandError(self.path, f"has more than one column {twice[0]!r}")
         size = max(1, chunks.BLOCK_VALUES // 2 // len(names))
         batches = self._file.iter_batches(size, columns=names)
         return self._numbered(([_plain(batch[name]) for name in names] for batch in batches), work)
 
 
 def _plain(column: Any) -> Any:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    """The column in a type that Arrow's functions take, with text for UUIDs and other bytes."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    is_uuid = getattr(column.type, "extension_name", None) == "arrow.uuid"
+    column = getattr(column, "storage", column)
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.string())
+    if not any(is_kind(column.type) for is_kind in _BYTES):
+        return column
+    encoded = column.cast(pa.binary()).dictionary_encode()
+    texts = [
+        str(uuid.UUID(bytes=value)) if is_uuid else value.decode(errors="backslashreplace")
+        for value in encoded.dictionary.to_pylist()
+    ]
+    return pa.array(texts, pa.string()).take(encoded.indices)
 
 
 class NpyFile(_RandomAccessFile):
@@ -67,6 +91,8 @@ class NpyFile(_RandomAccessFile):
         super().__init__(path)
         with blamed(path):
             array = self._mapped()
+        if not array.size:
+            raise CommandError(path, f"has no rows of data: its shape is {array.shape}")
         fields = array.dtype.names
         if not 1 <= array.ndim <= (1 if fields else 3) or array.dtype.kind == "c":
             cause = f"holds {array.dtype} in the shape {array.shape}"
@@ -99,4 +125,8 @@ class NpyFile(_RandomAccessFile):
             parts = [array[self.names[n]][start:stop] for n in columns]
         else:
             parts = [array.reshape(len(array), -1)[start:stop, n] for n in columns]
-        return [pa.array(part.astype(part.dtype.newbyteorder("="))) for part in parts]
+        return [pa.array(part.astype(_native(part.dtype))) for part in parts]
+
+
+def _native(dtype: Any) -> Any:
+    return np.float64 if dtype.kind == "f" else dtype.newbyteorder("=")

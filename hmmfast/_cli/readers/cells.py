@@ -16,6 +16,8 @@ from hmmfast._cli.alphabet import MISSING, NO_VALUE, UNKNOWN, Alphabet
 #: An Arrow array.
 Column = Any
 
+#: The decimal marks, by their names in --decimal.
+MARKS = {"point": ".", "comma": ","}
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'’"  # noqa: RUF001
 
@@ -92,6 +94,8 @@ def as_numbers(column: Column, marks: str) -> Array:
     """The cells as doubles, with NaN for those that have no value."""
     if is_numeric(column):
         values = column.cast(pa.float64(), safe=False)
+    elif pa.types.is_duration(column.type):  # whose text is a count of ticks, of any size
+        raise CellError(0, f"this is a {column.type}; store it as a number, in the model's unit")
     else:
         try:
             values = _cast(column.cast(pa.string()), marks)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hmmfast._cli.alphabet import NO_VALUE
 from hmmfast._cli.messages import CommandError
-from hmmfast._cli.readers.cells import is_number, marks_in_use
+from hmmfast._cli.readers.cells import MARKS, is_number, marks_in_use
 
 Rows = list[list[str]]
 _ASK = "pass --header with the number of the row of column names, or 0 if there is none"
@@ -46,7 +46,7 @@ def find_layout(
     names = rows[n_skipped - 1] if has_names else None
     if names is not None and len(names) == width - 1 > 0 and separator != ",":
         names = ["", *names]  # R gives its row names no heading
-    marks = {"point": ".", "comma": ","}.get(decimal or "")
+    marks = MARKS.get(decimal or "")
     if marks is None:
         cells = [cell for row in rows[n_skipped:] for cell in row]
         marks = marks_in_use(cells)

@@ -28,6 +28,8 @@ def open_source(args: Namespace, columns: list[str] | None = None) -> Source:
         return Table(ParquetFile(path), args, columns)
     if start.startswith(b"\x93NUMPY"):
         return Table(NpyFile(path), args, columns)
+    if start.startswith(b"ARROW1"):
+        raise CommandError(path, "is an Arrow or Feather file; save its table as Parquet")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise CommandError(path, "is a workbook or an archive; save its table as CSV")
     mark = found[1] if (found := _FIRST_MARK.match(start)) else b""

@@ -15,6 +15,7 @@ from hmmfast._cli.chunks import Chunk, alone
 from hmmfast._cli.messages import CommandError, counted, listed, say
 from hmmfast._cli.readers import grouping, roles
 from hmmfast._cli.readers.cells import (
+    MARKS,
     Block,
     CellError,
     Column,
@@ -32,6 +33,7 @@ class Table:
 
     def __init__(self, file: TableFile, args: Namespace, fitted_on: list[str] | None) -> None:
         self.path, self._file, self._blank_rows = file.path, file, args.blank_rows
+        self._marks = MARKS.get(args.decimal, file.decimal_marks)
         self._names = [folded(name) for name in file.names]
         wanted = args.columns or fitted_on
         if not (args.columns or file.has_names or all(map(str.isdecimal, wanted or []))):
@@ -107,15 +109,14 @@ class Table:
         everything = list(range(len(self._names)))
         cells = self._sample(everything, None if n_wanted is None else 4)
         owners = np.zeros(len(cells[0]), int)
-        if self._sequence is not None:
-            owners = pc.dictionary_encode(as_text(cells[self._sequence])).indices.to_numpy()
+        with blamed(self.path):
+            if self._sequence is not None:
+                owners = pc.dictionary_encode(as_text(cells[self._sequence])).indices.to_numpy()
+            kinds = {n: roles.kind(cells[n]) for n in others}
         order = owners.argsort(kind="stable")
         is_next = np.diff(owners[order]) == 0
-        with blamed(self.path):
-            kinds = {n: roles.kind(cells[n]) for n in others}
-        marks = self._file.decimal_marks
         objections = {
-            n: roles.objection(self._names[n], cells[n], marks, order, is_next)
+            n: roles.objection(self._names[n], cells[n], self._marks, order, is_next)
             if kinds[n] == "numbers"
             else kinds[n]
             for n in others
@@ -153,7 +154,8 @@ class Table:
             raise CommandError(self.path, f"{cause}; choose with --columns")
         counts = Counter[str]()
         for block in self._file.blocks(self._observed, "reading"):
-            texts, numbers = pc.value_counts(block.columns[0]).flatten()
+            with blamed(self.path):
+                texts, numbers = pc.value_counts(block.columns[0]).flatten()
             for text, number in zip(as_text(texts).to_pylist(), numbers.to_pylist(), strict=True):
                 counts[text] += number
         if len(counts) > max(50, counts.total() / 2):
@@ -227,7 +229,7 @@ class Table:
                 raise CellError(0, f"this is a {cells.type}; a table needs a row for each step")
             if alphabet is not None:
                 return as_symbols(cells, alphabet)
-            numbers = as_numbers(cells, self._file.decimal_marks)
+            numbers = as_numbers(cells, self._marks)
             if counts and (wrong := (numbers < 0) | (numbers > np.floor(numbers))).any():
                 index = wrong.argmax()
                 raise CellError(index, f"{cells[index]} is not a count (0, 1, 2…)")
