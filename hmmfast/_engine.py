@@ -118,6 +118,12 @@ def filtered(
     return log_prob, probs
 
 
+def filter_step(chain: Chain, emitter: Emitter, row: Batch) -> tuple[float, Floats]:
+    """`filtered` for one row, at the least cost. The probabilities are arbitrary at -inf."""
+    probs = np.empty((1, chain.n_states))
+    return _runtime.kernels.run(Request("filter", chain, emitter, row, 1, probs))[0].item(), probs
+
+
 def posteriors(
     chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
 ) -> tuple[Floats, Floats]:

@@ -234,7 +234,9 @@ class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
         super()._init(X, lengths)
         if self._needs_init("e", "emissionprob_posterior_"):
             shape = (self.n_components, self.n_features)
-            self.emissionprob_prior_ = self._prior("emissionprob_prior", 1 / self.n_features, shape)
+            self.emissionprob_prior_ = self._given_prior(
+                "emissionprob_prior", 1 / self.n_features, shape
+            )
             self.emissionprob_posterior_ = random_counts(
                 self.emissionprob_prior_,
                 self._start_from(X).batch.n_rows / self.n_components,

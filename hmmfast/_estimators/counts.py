@@ -133,7 +133,7 @@ class MultinomialHMM(BaseHMM):
 
     emissionprob_: Floats
 
-    _parameter_names = (*BaseHMM._parameter_names, "emissionprob_", "n_features", "_total")
+    _parameter_names = (*BaseHMM._parameter_names, "emissionprob_", "n_features", "_common_total")
 
     def __init__(
         self,
@@ -173,7 +173,7 @@ class MultinomialHMM(BaseHMM):
         self.n_trials = n_trials
 
     @property
-    def _total(self) -> int:
+    def _common_total(self) -> int:
         return multinomial.common_total(self.n_trials) if self._marginalizes() else 0
 
     def _family(self) -> Multinomial:

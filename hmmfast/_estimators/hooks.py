@@ -21,6 +21,7 @@ from hmmfast._chain import Chain
 from hmmfast._em import Statistics, add_statistics
 from hmmfast._estimators.inputs import Observations, as_batch
 from hmmfast._estimators.known import Known, Labels
+from hmmfast._estimators.totals import impossible
 from hmmfast._families.family import Family
 from hmmfast._kernels.attributes import overrides as overrides
 from hmmfast._markov import States, Walk
@@ -43,19 +44,6 @@ TRAINING_DATA = ("_init", "_check_and_set_n_features", "_do_estep")
 Rows = NDArray[Any]
 #: Emissions, log P(X), posteriors, forward lattice, backward lattice.
 Lattices = tuple[Floats, float, Floats, Floats, Floats]
-
-
-def impossible(sequence: int, step: int, labelled: bool = False) -> ValueError:
-    """The error for a sequence that has no states to give."""
-    if labelled:
-        return ValueError(
-            f"Sequence {sequence} is impossible under the model with the given states: "
-            f"no path that agrees with them can reach step {step} and emit its observation"
-        )
-    return ValueError(
-        f"Sequence {sequence} is impossible under the model: "
-        f"no state that can be reached at step {step} can emit its observation"
-    )
 
 
 def _agrees_with(states: Labels, n_states: int) -> NDArray[np.bool_]:
@@ -313,16 +301,16 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     # Decoding
 
     @abstractmethod
-    def _decode(self, batch: Batch, algorithm: str) -> tuple[float, States]:
+    def _decode_batch(self, batch: Batch, algorithm: str) -> tuple[float, States]:
         """The log-probability and the states of the batch's paths, by the built-in decoder."""
 
     def _decode_viterbi(self, X: Rows) -> tuple[float, States]:
         """One sequence's likeliest path."""
-        return self._decode(self._batch(X), "viterbi")
+        return self._decode_batch(self._batch(X), "viterbi")
 
     def _decode_map(self, X: Rows) -> tuple[float, States]:
         """One sequence's likeliest state at each step."""
-        return self._decode(self._batch(X), "map")
+        return self._decode_batch(self._batch(X), "map")
 
     def _decode_through_hooks(self, batch: Batch, hook: str) -> tuple[float, States]:
         log_probs, paths = zip(*map(getattr(self, hook), _rows.sequences(batch)), strict=True)

@@ -1,5 +1,6 @@
-"""What a model with parameters can do: score, decode and sample."""
+"""What a model with parameters can do: score, filter, decode and sample."""
 
+import copy
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -14,15 +15,16 @@ from hmmfast._batch import Batch
 from hmmfast._chain import Chain
 from hmmfast._engine import Emitter
 from hmmfast._estimators import saving
-from hmmfast._estimators.hooks import Hooks, Rows, impossible, overrides
+from hmmfast._estimators.hooks import Hooks, Rows, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
-from hmmfast._estimators.known import Labels
 from hmmfast._estimators.memo import remembered
+from hmmfast._estimators.stream import Forecast, Stream
+from hmmfast._estimators.totals import joint_log_prob, possible_total, summed
 from hmmfast._families.family import Family
 from hmmfast._functions import BestPaths
 from hmmfast._markov import States, Walk
 from hmmfast._model_file import FilePath
-from hmmfast._parameters import Floats, check_sums_to_one, log
+from hmmfast._parameters import Floats, check_sums_to_one
 
 DECODER_ALGORITHMS = frozenset(("viterbi", "map"))
 
@@ -34,7 +36,7 @@ class Inference(Hooks):
     algorithm: str
     random_state: Any
 
-    #: The attributes that `_chain` and `_family` read.
+    #: The attributes that `_markov_chain` and `_family` read.
     _parameter_names: ClassVar[tuple[str, ...]] = (
         "n_components",
         "startprob_",
@@ -57,7 +59,7 @@ class Inference(Hooks):
         float
             ``-inf`` if any sequence is impossible.
         """
-        return _total(self.score_sequences(X, lengths))
+        return summed(self.score_sequences(X, lengths))
 
     def score_sequences(self, X: Observations, lengths: ArrayLike | None = None) -> Floats:
         """Compute log P(sequence) for each sequence. The arguments are those of `score`.
@@ -78,8 +80,8 @@ class Inference(Hooks):
         posteriors : ndarray of shape (n_samples, n_components), or a list for a list
         """
         batch = self._batch(X, lengths)
-        log_probs, posteriors = self._posteriors(*self._problem(batch))
-        return _total(log_probs), batch.split(posteriors)
+        log_probs, posteriors = self._smooth_batch(*self._problem(batch))
+        return summed(log_probs), batch.split(posteriors)
 
     def predict_proba(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
         """Compute P(state_t given the whole sequence). The arguments are those of `score`.
@@ -97,6 +99,60 @@ class Inference(Hooks):
             If a sequence is impossible.
         """
         return self.score_samples(X, lengths)[1]
+
+    def filter_proba(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
+        """Compute P(state_t given the observations up to t). The arguments are those of `score`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components), or a list for a list
+
+        Raises
+        ------
+        ValueError
+            If a sequence is impossible.
+        """
+        batch = self._batch(X, lengths)
+        problem = self._problem(batch)
+        log_probs, probs = _engine.filtered(*problem, self.n_threads)
+        possible_total(log_probs, *problem)
+        return batch.split(probs)
+
+    def stream(self) -> Stream:
+        """Begin to filter a sequence that arrives in parts.
+
+        Returns
+        -------
+        Stream
+            Its ``update(X)`` takes the next rows and returns what `filter_proba` would give for
+            them, and its ``log_prob`` is the `score` so far. Later changes to the model don't
+            reach it.
+        """
+        return Stream(copy.deepcopy(self))
+
+    def forecast(
+        self, X: Observations, n_steps: int = 1, *, lengths: ArrayLike | None = None
+    ) -> Any:
+        """Compute P(state given X) and E[observation given X] at the steps that follow `X`.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `score`.
+        n_steps : int
+            How far to look.
+
+        Returns
+        -------
+        probs : ndarray of shape (n_steps, n_components), or a list of them for a batch
+        mean : ndarray of shape (n_steps, n_features), or a list of them for a batch
+            For symbols, their distribution.
+        """
+        batch = self._batch(X, lengths)
+        forecasts = Stream(self)._forecast_each(batch, n_steps)
+        if batch.form == "single":
+            return forecasts[0]
+        return Forecast._make([one[field] for one in forecasts] for field in range(2))
 
     def decode(
         self, X: Observations, lengths: ArrayLike | None = None, algorithm: str | None = None
@@ -131,7 +187,7 @@ class Inference(Hooks):
             self._checked()
             log_prob, states = self._decode_through_hooks(batch, hook)
         else:
-            log_prob, states = self._decode(batch, algorithm)
+            log_prob, states = self._decode_batch(batch, algorithm)
         return log_prob, batch.split(states)
 
     def predict(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
@@ -277,7 +333,7 @@ class Inference(Hooks):
             if not (type(value) is np.ndarray or np.isscalar(value) or sparse.issparse(value)):
                 setattr(self, name, np.asarray(value))
 
-    def _chain(self, *, normalized: bool) -> Chain:
+    def _markov_chain(self, *, normalized: bool) -> Chain:
         self._require("startprob_", "transmat_")
         n_states = self.n_components
         for name, shape in ("startprob_", (n_states,)), ("transmat_", (n_states, n_states)):
@@ -295,13 +351,13 @@ class Inference(Hooks):
         """The chain and the emission family, for parameters that have passed `_check`."""
         if overrides(self, ("_check",)):  # it may look at anything, so it runs every time
             self._check()
-        return remembered(self, self._parameter_names, self._prepare)
+        return remembered(self, self._parameter_names, self._checked_anew)
 
-    def _prepare(self) -> tuple[Chain, Family | None]:
+    def _checked_anew(self) -> tuple[Chain, Family | None]:
         own_check = overrides(self, ("_check",))  # then that decides what has to sum to one
         if not own_check:
             self._check()
-        return self._chain(normalized=not own_check), self._family()
+        return self._markov_chain(normalized=not own_check), self._family()
 
     def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
         """The arguments of the engine's recursions."""
@@ -312,50 +368,19 @@ class Inference(Hooks):
         family.check_columns(batch)
         return chain, family.emitter, batch
 
-    def _posteriors(self, chain: Chain, emitter: Emitter, batch: Batch) -> tuple[Floats, Floats]:
+    def _smooth_batch(self, chain: Chain, emitter: Emitter, batch: Batch) -> tuple[Floats, Floats]:
         log_probs, posteriors = _engine.posteriors(chain, emitter, batch, self.n_threads)
         possible_total(log_probs, chain, emitter, batch)
         if overrides(self, ("_compute_posteriors_log",)):
             posteriors = self._posteriors_through_hooks(chain, emitter, batch)
         return log_probs, posteriors
 
-    def _decode(self, batch: Batch, algorithm: str) -> tuple[float, States]:
+    def _decode_batch(self, batch: Batch, algorithm: str) -> tuple[float, States]:
         chain, emitter, batch = self._problem(batch)
         if algorithm == "viterbi":
             log_probs, states = _engine.viterbi(chain, emitter, batch, self.n_threads)
             return possible_total(log_probs, chain, emitter, batch), states
-        states = self._posteriors(chain, emitter, batch)[1].argmax(axis=1)
-        return self._joint_log_prob(emitter, batch, states), states
-
-    def _joint_log_prob(self, emitter: Emitter, batch: Batch, states: States) -> float:
-        """log P(X, states) = Σ log start + Σ log trans + Σ log emission, along the paths."""
-        lengths = batch.lengths[batch.lengths > 0]
-        is_first = np.zeros(len(states), dtype=bool)
-        is_first[np.cumsum(lengths) - lengths] = True
-        moves = np.flatnonzero(~is_first)
-        trans = (
-            sparse.csr_array(self.transmat_) if sparse.issparse(self.transmat_) else self.transmat_
-        )
-        emissions = _engine.log_emissions(emitter, batch, self.n_threads)
-        return float(
-            log(self.startprob_[states[is_first]]).sum()
-            + log(trans[states[moves - 1], states[moves]]).sum()
-            + np.take_along_axis(emissions, states[:, None], axis=1).sum()
-        )
-
-
-def _total(log_probs: Floats) -> float:
-    return log_probs.item() if len(log_probs) == 1 else float(log_probs.sum())
-
-
-def possible_total(
-    log_probs: Floats, chain: Chain, emitter: Emitter, batch: Batch, states: Labels | None = None
-) -> float:
-    """The sum of the sequences' log-probabilities, or the error for the first impossible one."""
-    total = _total(log_probs)
-    if total == -np.inf:
-        sequence = int(log_probs.argmin())
-        step = _engine.first_impossible_step(chain, emitter, batch, sequence, states)
-        unlabelled = _engine.score(chain, emitter, Batch(batch.sequence(sequence)[: step + 1]))
-        raise impossible(sequence, step, labelled=bool(unlabelled[0] > -np.inf))
-    return total
+        states = self._smooth_batch(chain, emitter, batch)[1].argmax(axis=1)
+        log_emit = _engine.log_emissions(emitter, batch, self.n_threads)
+        log_prob = joint_log_prob(self.startprob_, self.transmat_, log_emit, batch.lengths, states)
+        return log_prob, states

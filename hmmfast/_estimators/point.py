@@ -145,11 +145,11 @@ class BaseHMM(AbstractHMM):
                 setattr(self, name, ratio_or(0.0, probs, probs.sum(axis=-1, keepdims=True)))
 
     def _check(self) -> None:
-        self._chain(normalized=True)
+        self._markov_chain(normalized=True)
 
     def _estep_chain(self) -> Chain:
         # A subclass's M-step or check may leave weights that don't sum to one.
-        return self._chain(normalized=not overrides(self, ("_check", "_do_mstep")))
+        return self._markov_chain(normalized=not overrides(self, ("_check", "_do_mstep")))
 
     def _estep_log_trans(self) -> Floats:
         return log(_markov.dense(self.transmat_))

@@ -1,23 +1,27 @@
 """Filtering observations as they arrive."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast import _engine
+from hmmfast import _engine, _rows
 from hmmfast._batch import Batch
 from hmmfast._chain import Chain
 from hmmfast._engine import Emitter
-from hmmfast._estimators.hooks import impossible
+from hmmfast._estimators.hooks import overrides
 from hmmfast._estimators.inputs import check_integer
-from hmmfast._families.family import Family
+from hmmfast._estimators.totals import impossible
 from hmmfast._parameters import Floats, log
+
+if TYPE_CHECKING:
+    from hmmfast._estimators.inference import Inference
 
 #: What underflows on the way to a probability above this is too small to have changed it.
 _SAFE = 1e-100
+_LOG_SAFE = math.log(_SAFE)
 #: The most entries in a lattice. Its logs lose digits as they grow, so it must not be long either.
 _LATTICE_ENTRIES = 2**18
 _LATTICE_ROWS = 2**16
@@ -46,19 +50,17 @@ class Stream:
         How many there have been.
     """
 
-    def __init__(
-        self,
-        chain: Chain,
-        family: Family | None,
-        read: Callable[[ArrayLike], tuple[Emitter, Batch]],
-        n_threads: int | None,
-    ) -> None:
-        self._family, self._read, self._n_threads = family, read, n_threads
-        # The state is log P(next state given the observations so far), as this chain's start. In
-        # logs, a state that has sunk thousands of nats is still there when the evidence turns.
-        self._chain = chain.in_logs()
+    def __init__(self, model: "Inference") -> None:
+        chain = model._checked()[0]
+        self._model, self._family = model, model._family()
+        self._is_fused = not overrides(model, model._emission_hooks)
+        self._weights, self._logs = chain, chain.in_logs()
         weights = np.exp(chain.values) if chain.log else chain.values
         self._into = chain.like_trans(weights.ravel()).T
+        # The state is P(next state given the observations so far), as this chain's start. It is
+        # in logs whenever an entry is not safe, so that a state that has sunk thousands of nats
+        # is still there when the evidence turns.
+        self._chain = copy.copy(self._logs)
         self.log_prob, self.n_steps = 0.0, 0
 
     def __copy__(self) -> "Stream":
@@ -82,12 +84,17 @@ class Stream:
         ValueError
             If an observation is invalid or impossible. The stream then stays as it was.
         """
-        emitter, batch = self._read(X)
+        batch, family = self._model._batch(X), self._family
+        if family is not None and self._is_fused:  # the model never changes, so it needs no check
+            family.check_columns(batch)
+            emitter = family.emitter
+        else:
+            _, emitter, batch = self._model._problem(batch)
         if len(batch.lengths) != 1:
             raise ValueError(f"A stream is one sequence, but X holds {len(batch.lengths)}")
         if batch.n_rows == 1:
-            return self._take(emitter, batch)[None]
-        probs = _engine.filtered(self._chain, emitter, batch, self._n_threads)[1]
+            return self._step(emitter, batch)
+        probs = _engine.filtered(self._chain, emitter, batch, self._model.n_threads)[1]
         self._take_rows(emitter, batch.sequence(0))
         return probs
 
@@ -105,26 +112,56 @@ class Stream:
             For symbols, their distribution.
         """
         check_integer("n_steps", n_steps, 0)
-        probs, weights = np.empty((n_steps, self._chain.n_states)), np.exp(self._chain.start)
+        chain = self._chain
+        probs = np.empty((n_steps, chain.n_states))
+        weights = np.exp(chain.start) if chain.log else chain.start
         for row in probs:
             weights = self._into.dot(np.divide(weights, weights.sum(), out=row))
         return Forecast(probs, self._family.expectation(probs) if self._family else None)
 
+    def _forecast_each(self, batch: Batch, n_steps: int) -> list[Forecast]:
+        """What a copy of the stream forecasts after each of the sequences."""
+        chain, emitter, emitted = self._model._problem(batch)
+        forecasts = []
+        for n, rows in enumerate(_rows.sequences(emitted)):
+            branch = copy.copy(self)
+            try:
+                branch._take_rows(emitter, rows, n)
+            except ValueError:  # a bad value is better named by its place in the whole batch
+                _engine.score(chain, emitter, emitted, self._model.n_threads)
+                raise
+            forecasts.append(branch.forecast(n_steps))
+        return forecasts
+
+    def _step(self, emitter: Emitter, row: Batch) -> Floats:
+        """`_take` for one row, without logarithms while everything is safe."""
+        chain = self._chain
+        if not chain.log:
+            log_prob, probs = _engine.filter_step(chain, emitter, row)
+            if log_prob > _LOG_SAFE:
+                predicted = self._into.dot(probs[0])
+                if min(predicted.tolist()) > _SAFE:
+                    chain.start = predicted
+                    self.log_prob += log_prob
+                    self.n_steps += 1
+                    return probs
+        return self._take(emitter, row)[None]
+
     def _take_rows(self, emitter: Emitter, rows: Any, sequence: int = 0) -> None:
         """Move past all the rows, or none."""
         size = max(min(_LATTICE_ENTRIES // self._chain.n_states, _LATTICE_ROWS), 1)
-        before = self._chain.start, self.log_prob, self.n_steps
+        before = self._chain, self.log_prob, self.n_steps
         try:
             for first in range(0, len(rows), size):
                 self._take(emitter, Batch(rows[first : first + size]), sequence)
         except BaseException:
-            self._chain.start, self.log_prob, self.n_steps = before
+            self._chain, self.log_prob, self.n_steps = before
             raise
 
     def _take(self, emitter: Emitter, batch: Batch, sequence: int = 0) -> Floats:
         """Move past the batch, and return the filtered probabilities of its last step."""
         chain = self._chain
-        log_probs, lattice = _engine.forward(chain, emitter, batch, self._n_threads)
+        log_probs, lattice = _engine.forward(chain, emitter, batch, self._model.n_threads)
         if (log_prob := log_probs.item()) == -np.inf:
             step = _engine.first_impossible_step(chain, emitter, batch, 0)
             raise impossible(sequence, self.n_steps + step)
@@ -132,19 +169,23 @@ class Stream:
         probs: Floats = np.exp(logs)
         if abs((total := sum(probs.tolist())) - 1) > 1e-14:  # large logs have been rounded
             probs /= total
-        chain.start = self._predict(probs, logs, total)
+        self._chain = self._predict(probs, logs, total)
         self.log_prob += log_prob
         self.n_steps += batch.n_rows
         return probs
 
-    def _predict(self, probs: Floats, logs: Floats, total: float) -> Floats:
-        """log Σ_i probs[i] trans[i, j], where probs is exp(logs) / total."""
+    def _predict(self, probs: Floats, logs: Floats, total: float) -> Chain:
+        """The chain that starts from Σ_i probs[i] trans[i, j], where probs is exp(logs) / total."""
         predicted: Floats = self._into.dot(probs)
         if min(predicted.tolist()) > _SAFE:
-            np.log(predicted, predicted)
-            return predicted
-        chain = copy.copy(self._chain)
-        chain.start = logs - log(total)
+            return _starting(self._weights, log(predicted) if self._weights.log else predicted)
+        chain = _starting(self._logs, logs - math.log(total))
         nothing_seen = Batch(np.zeros((2, chain.n_states)))
-        exact: Floats = _engine.forward(chain, _engine.GIVEN, nothing_seen, 1)[1][1]
-        return exact
+        chain.start = _engine.forward(chain, _engine.GIVEN, nothing_seen, 1)[1][1]
+        return chain
+
+
+def _starting(chain: Chain, start: Floats) -> Chain:
+    chain = copy.copy(chain)
+    chain.start = start
+    return chain

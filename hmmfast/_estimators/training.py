@@ -1,10 +1,9 @@
 """Fitting: what every estimator gives the EM loop."""
 
-import copy
+import logging
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,21 +17,27 @@ from hmmfast import _engine, _rows
 from hmmfast._batch import Batch
 from hmmfast._chain import MAX_SPARSE_STATES, MAX_STATES
 from hmmfast._em import ConvergenceMonitor, Statistics, add_statistics, train_best
-from hmmfast._estimators import starts
 from hmmfast._estimators.hooks import LATTICES, TRAINING_DATA, overrides
-from hmmfast._estimators.inference import possible_total
-from hmmfast._estimators.initialization import Initialization
+from hmmfast._estimators.inference import Inference
+from hmmfast._estimators.initialization import initializers, require_observed
 from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._estimators.known import Known
+from hmmfast._estimators.starts import Start
+from hmmfast._estimators.totals import possible_total
 from hmmfast._families.family import Family
+from hmmfast._parameters import Floats
+
+_log = logging.getLogger("hmmfast.base")
 
 
-class AbstractHMM(Initialization):
+class AbstractHMM(Inference):
     """The common ground of training by maximum likelihood and by variational inference."""
 
     converged_: bool
     n_init: int = 1  # also for models pickled by hmmlearn
-    #: Set during an E-step, since the hooks' arguments have no room for it.
+    n_features: Any
+    #: Set during initialisation and during an E-step: the hooks' arguments have no room for them.
+    _initializing: Start | None = None
     _known = Known()
 
     def __init__(
@@ -122,13 +127,13 @@ class AbstractHMM(Initialization):
             finally:
                 del self._known
 
-        self._train(self._initializers(data, batch, known), expect)
+        self._run_em(initializers(self, data, batch, known), expect)
         return self
 
-    def _train(
-        self, initializers: list[Callable[[], None]], expect: Callable[[], tuple[Statistics, float]]
+    def _run_em(
+        self, starts: list[Callable[[], None]], expect: Callable[[], tuple[Statistics, float]]
     ) -> None:
-        train_best(self, initializers, expect)
+        train_best(self, starts, expect)
         if not self.converged_ and self.monitor_.iter == self.n_iter > 0:
             warnings.warn(
                 f"EM stopped at n_iter={self.n_iter} before its gain fell below tol={self.tol}; "
@@ -136,27 +141,6 @@ class AbstractHMM(Initialization):
                 ConvergenceWarning,
                 stacklevel=3,
             )
-
-    def _initializers(
-        self, data: Observations, batch: Batch, known: Known
-    ) -> list[Callable[[], None]]:
-        """For each of the `n_init` starts, a function that sets the model's parameters."""
-        n_states = self.n_components
-        with_trans = "t" in self.init_params or not hasattr(self, "transmat_")
-        first = starts.first(batch, known, n_states, with_trans=with_trans)
-        initialize = partial(self._initialize, data, batch.lengths)
-        if self.n_init == 1:
-            return [partial(initialize, first)]
-        # A copy, so that the first start is the one that n_init=1 makes.
-        rng = RandomState(copy.deepcopy(check_random_state(self.random_state)).randint(2**31))
-        others = starts.varied(first, n_states, rng, with_trans=with_trans)
-
-        def restart() -> None:
-            given, self.random_state = self.random_state, RandomState(rng.randint(2**31))
-            initialize(next(others))
-            self.random_state = given
-
-        return [partial(initialize, first), *[restart] * (self.n_init - 1)]
 
     def _check_settings(self) -> None:
         stays_sparse = self._has_sparse_transitions() and "t" not in self.init_params
@@ -171,6 +155,67 @@ class AbstractHMM(Initialization):
 
     def _has_sparse_transitions(self) -> bool:
         return bool(sparse.issparse(getattr(self, "transmat_", None)))
+
+    # Initialisation
+
+    def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
+        """Set the parameters that EM starts from. A subclass adds its own."""
+        self._check_and_set_n_features(X)
+        batch = self._batch(X)
+        if self._marginalizes():
+            require_observed(self._start_from(X).batch, self._is_missing)
+        counts = self._get_n_fit_scalars_per_param() or {}
+        n_free = sum(count for code, count in counts.items() if code in self.params)
+        if (n_values := batch.n_rows * batch.n_features) < n_free:
+            _log.warning(
+                "%d free parameters and only %d values in X: expect a degenerate solution",
+                n_free,
+                n_values,
+            )
+
+    def _needs_init(self, code: str, name: str) -> bool:
+        """Whether the attribute is to be initialised: `init_params` says so, or it is not set."""
+        is_set = hasattr(self, name)
+        if is_set and code in self.init_params:
+            _log.warning("%s will be overwritten, because init_params contains %r", name, code)
+        needed = code in self.init_params or not is_set
+        if needed and self._initializing:
+            self._initializing.fresh.add(code)
+        return needed
+
+    def _check_and_set_n_features(self, X: Observations) -> None:
+        """Take ``n_features`` from the training data, or require that they have as many."""
+        found = self._batch(X).n_features
+        if getattr(self, "n_features", None) is None:
+            self.n_features = found
+        elif self.n_features != found:
+            raise ValueError(f"X has {found} features, but the model has {self.n_features}")
+
+    def _keep_random_stream(self) -> RandomState:
+        """Replace a seed with its stream, which later calls continue, as hmmlearn's do."""
+        rng: RandomState = check_random_state(self.random_state)
+        if self.random_state is not None:
+            self.random_state = rng
+        return rng
+
+    def _get_n_fit_scalars_per_param(self) -> dict[str, int] | None:
+        """The number of free values under each letter of `params`, or None if it is unknown."""
+        return None
+
+    def _with_chain_scalars(self, **emission_counts: int) -> dict[str, int]:
+        n_states = self.n_components
+        return {"s": n_states - 1, "t": n_states * (n_states - 1), **emission_counts}
+
+    def _start_from(self, X: Observations, lengths: ArrayLike | None = None) -> Start:
+        """What `_init` should draw on, when it has been given `X`."""
+        batch, start = self._batch(X, lengths), self._initializing
+        return start if start and start.n_given_rows == batch.n_rows else Start(batch, batch.n_rows)
+
+    @abstractmethod
+    def _set_transitions(self, trans: Floats, start: Start) -> None:
+        """Start from these transitions and from an even first state, where those are fresh."""
+
+    # The steps of EM
 
     def _estep_begin(self) -> None:
         """Prepare for an E-step."""
@@ -237,3 +282,7 @@ class AbstractHMM(Initialization):
     @abstractmethod
     def _compute_lower_bound(self, curr_logprob: float) -> float:
         """What the monitor follows, given the E-step's log-likelihood."""
+
+    @abstractmethod
+    def _do_mstep(self, stats: Statistics) -> None:
+        """Update the parameters named in `params`. A subclass adds its own."""

@@ -96,10 +96,10 @@ class VariationalBaseHMM(AbstractHMM):
         rng = check_random_state(self.random_state)
         even = np.full(n_states, 1 / n_states)
         if self._needs_any("s", "startprob_posterior_", "startprob_prior_"):
-            self.startprob_prior_ = self._prior("startprob_prior", even, (n_states,))
+            self.startprob_prior_ = self._given_prior("startprob_prior", even, (n_states,))
             self.startprob_posterior_ = random_counts(even, len(batch.lengths), rng)
         if self._needs_any("t", "transmat_posterior_", "transmat_prior_"):
-            self.transmat_prior_ = self._prior("transmat_prior", even, (n_states, n_states))
+            self.transmat_prior_ = self._given_prior("transmat_prior", even, (n_states, n_states))
             rows = np.tile(even, (n_states, 1))
             self.transmat_posterior_ = random_counts(rows, batch.n_rows / n_states, rng)
 
@@ -113,7 +113,7 @@ class VariationalBaseHMM(AbstractHMM):
     def _needs_any(self, code: str, *names: str) -> bool:
         return any(self._needs_init(code, name) for name in names)
 
-    def _prior(self, name: str, default: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    def _given_prior(self, name: str, default: ArrayLike, shape: tuple[int, ...]) -> Floats:
         given = getattr(self, name)
         return broadcast(name, default if given is None else given, shape)
 

@@ -135,8 +135,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
         rows, centres, labels = cluster(start, n_states, self.random_state, self._marginalizes())
         sizes: Any = np.bincount(labels, minlength=n_states) * (batch.n_rows / len(rows))
         if normal:
-            self.means_prior_ = self._prior("means_prior", _rows.mean(batch), centres.shape)
-            self.beta_prior_ = self._prior("beta_prior", 1, (n_states,))
+            self.means_prior_ = self._given_prior("means_prior", _rows.mean(batch), centres.shape)
+            self.beta_prior_ = self._given_prior("beta_prior", 1, (n_states,))
             self.means_posterior_, self.beta_posterior_ = centres, np.maximum(sizes, 1)
         if wishart:
             self._init_wishart(batch, sizes)
@@ -153,8 +153,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
             padding = covariance.diagonal_matrices(padding)
         elif kind == "spherical":
             padding, template = padding.max(), template.mean()
-        self.dof_prior_ = self._prior("dof_prior", self.n_features, dof_shape)[()]
-        self.scale_prior_ = self._prior("scale_prior", padding, scale_shape)
+        self.dof_prior_ = self._given_prior("dof_prior", self.n_features, dof_shape)[()]
+        self.scale_prior_ = self._given_prior("scale_prior", padding, scale_shape)
         # A Wishart distribution needs more than D − 1 degrees of freedom.
         sizes = cluster_sizes.sum() if kind == "tied" else cluster_sizes
         self.dof_posterior_ = np.maximum(sizes, self.n_features)

@@ -7,6 +7,7 @@ from dask import bag, dataframe, delayed
 
 from hmmfast import _rows
 from hmmfast._estimators.hooks import TRAINING_DATA, overrides
+from hmmfast._estimators.initialization import initializers
 from hmmfast._estimators.known import Known
 from hmmfast._estimators.training import AbstractHMM
 from hmmfast.dask import _parts
@@ -89,10 +90,10 @@ def fit(
     _parts.check_width(model, batch.n_features)
     if overrides(model, TRAINING_DATA):
         sample = batch.sample(_ROWS_FOR_HOOKS)
-        initializers = model._initializers(_rows.joined(sample), sample, Known())
+        starts = initializers(model, _rows.joined(sample), sample, Known())
     else:
-        initializers = model._initializers(batch, batch, Known())
-    model._train(initializers, lambda: batch.expect(model))
+        starts = initializers(model, batch, batch, Known())
+    model._run_em(starts, lambda: batch.expect(model))
     if table is not None and all(isinstance(name, str) for name in table.columns):
         model.columns_ = table.columns
     return model
