@@ -15,14 +15,19 @@ from matplotlib.figure import Figure
 
 from hmmfast.hmm import GaussianHMM
 
+SUMMARY = r"\s*((grand |sub)?totals?|sum|average|mean)\b"
+
 
 def read_returns(path: Path, column: str | None) -> pd.Series:
-    """The column, or the only numeric one. An empty cell is a missing return."""
+    """The column, or the only numeric one. An empty cell is a missing return; a total is none."""
     header = path.read_text(errors="replace").strip().partition("\n")[0]
     table = pd.read_csv(path, sep=max(",;\t", key=header.count))
     if not isinstance(table.index, pd.RangeIndex):
         raise ValueError("its rows have more cells than its first line, which must be the header")
     table = table.dropna(how="all")
+    for _, cells in table.astype(str).items():  # a label that recurs is a name, such as a ticker
+        is_summary = cells.str.match(SUMMARY, case=False, na=False) & ~cells.duplicated(keep=False)
+        table = table.drop(cells.index[is_summary], errors="ignore")
     numeric = list(table.select_dtypes("number").dropna(axis=1, how="all"))
     if column is None and len(numeric) == 1:
         column = numeric[0]
@@ -35,6 +40,9 @@ def read_returns(path: Path, column: str | None) -> pd.Series:
         raise ValueError(f"its first line must be a header, but has the number {column}")
     if table[column].count() < 20:
         raise ValueError("it has fewer than 20 returns")
+    *others, last = table[column].dropna()
+    if last != 0 and np.isclose(last, sum(others), rtol=1e-6, atol=0):
+        raise ValueError("its last row is the sum of the others; remove it, or label it 'total'")
     return table[column]
 
 

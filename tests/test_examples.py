@@ -82,3 +82,10 @@ def test_market_regimes(example, tmp_path):
     deviations = [float(found) for found in re.findall(r"deviation ([\d.]+)", printed)]
     assert deviations == pytest.approx([0.01, 0.03], rel=0.1)
     assert (tmp_path / "regimes.png").read_bytes().startswith(b"\x89PNG")
+
+    clean, total = (tmp_path / "r.csv").read_text(), sum(filter(None, cells))
+    (tmp_path / "r.csv").write_text(f"{clean}Total:,{total:.2f}\naverage,0.001\n")
+    assert example("market_regimes.py", "r.csv", "--column", "return").out == printed
+    (tmp_path / "r.csv").write_text(f"{clean},{total}\n")
+    with pytest.raises(SystemExit, match="last row is the sum"):
+        example("market_regimes.py", "r.csv", "--column", "return")
