@@ -21,9 +21,11 @@ def real_array(values: Any, name: str) -> Array:
         if hasattr(values, "mask") and np.ma.is_masked(values):
             raise ValueError(f"{name} has masked entries; fill them in first")
         try:
-            values = np.asarray(values)
+            given, values = values, np.asarray(values)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: {error}") from None
+        if values.dtype.kind == "O" and hasattr(given, "isna"):  # pandas's NA is no float
+            values = np.where(given.isna(), np.nan, values)
     array: Array = values
     if array.dtype in _READABLE and array.flags.aligned:
         return array

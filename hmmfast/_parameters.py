@@ -1,5 +1,6 @@
 """Checks and updates shared by the parameters of the chain and of the emission families."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,9 @@ def as_floats(name: str, values: ArrayLike) -> Floats:
 def shaped(name: str, values: ArrayLike, **axes: int | None) -> Floats:
     """`as_floats`, with the named axes. One whose size is None may have any size but 0."""
     array = as_floats(name, values)
+    for axis, size in axes.items():
+        if not isinstance(size, Real | None):
+            raise ValueError(f"{axis.rstrip('_')} must be an integer, not {size!r:.40}")
     fits = array.ndim == len(axes) and all(
         size > 0 and wanted in (None, size)
         for size, wanted in zip(array.shape, axes.values(), strict=True)

@@ -89,6 +89,22 @@ def test_same_iterates_under_priors(kind):
     assert_same_parameters(ours.fit(data(kind), LENGTHS), theirs.fit(data(kind), LENGTHS), 1e-9)
 
 
+@pytest.mark.parametrize("implementation", ["log", "scaling"])
+def test_same_results_from_a_subclass_with_its_own_posteriors(implementation):
+    hook, X = f"_compute_posteriors_{implementation}", data("Poisson")
+
+    def fitted(cls):
+        blurred = {hook: lambda self, *lattices: 0.1 + 0.7 * getattr(cls, hook)(self, *lattices)}
+        subclass = type("Blurred", (cls,), blurred)
+        return by_hand("Poisson", subclass, n_iter=2, implementation=implementation).fit(X, LENGTHS)
+
+    ours, theirs = fitted(class_of("Poisson")), fitted(their_class("Poisson"))
+    assert_same_parameters(ours, theirs)
+    results = (model._score(X, LENGTHS, compute_posteriors=True) for model in (ours, theirs))
+    for our_result, their_result in zip(*results, strict=True):
+        assert_allclose(our_result, their_result, rtol=1e-9)
+
+
 @pytest.mark.parametrize("n_steps", [1, 40])
 def test_same_lattices(n_steps):
     rng = np.random.default_rng(0)

@@ -135,3 +135,10 @@ def test_an_impossible_sequence(method):
     assert model.score(X, lengths) == -np.inf
     with pytest.raises(ValueError, match=r"Sequence 1 is impossible.* step 2"):
         getattr(model, method)(X, lengths)
+
+
+def test_a_size_that_is_no_number():
+    model = by_hand("GMM full")
+    model.n_mix = np.array([])
+    with pytest.raises(ValueError, match="n_mix must be an integer"):
+        model.score(data("GMM full"))

@@ -189,3 +189,9 @@ def test_sampling_never_draws_the_impossible():
     model.transmat_ = model.emissionprob_ = [row] * 3
     X, states = model.sample(5, Highest())
     assert X.ravel().tolist() == states.tolist() == [1] * 5
+
+
+@pytest.mark.parametrize("lengths", [300, np.array(LENGTHS)[:, None]])
+def test_lengths_as_one_number_or_a_column(lengths):
+    model, X = by_hand("Poisson"), data("Poisson")
+    assert model.score(X, lengths) == model.score(X, np.ravel(lengths).tolist())

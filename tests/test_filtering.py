@@ -63,6 +63,25 @@ def test_a_state_that_has_sunk_comes_back(isa, size, as_sparse):
     assert_allclose(probs[-1], one_way().filter_proba(X)[-1], atol=1e-10)
 
 
+@pytest.mark.parametrize("switch", [0, 1e-95, 1e-250, 0.1])
+@pytest.mark.parametrize("unit", [1, 1e-90, 1e-190])
+def test_single_steps_pass_in_and_out_of_logarithms(isa, switch, unit):
+    model, X = hmm.CategoricalHMM(2), np.repeat([0, 1, 0, 1], [1, 3, 12, 16])[:, None]
+    model.startprob_, model.transmat_ = [0.5, 0.5], [[1 - switch, switch], [switch, 1 - switch]]
+    table = unit * np.array([[0.5, 1e-40], [1e-40, 0.5]])
+    model.emissionprob_ = np.column_stack([table, 1 - table.sum(axis=1)])
+    stream = model.stream()
+    probs = np.concatenate([stream.update([row]) for row in X])
+    assert_allclose(probs, model.filter_proba(X), atol=1e-10)
+    assert stream.log_prob == pytest.approx(model.score(X), rel=1e-12)
+
+
+def test_a_forecast_follows_n_trials():
+    model, X = by_hand("Multinomial"), data("Multinomial")
+    for model.n_trials in 7, 100:
+        assert model.forecast(X).mean.sum() == pytest.approx(model.n_trials)
+
+
 def test_a_stream_keeps_its_size_and_its_parameters():
     model, X = by_hand("Gaussian full"), data("Gaussian full", 70_000)
     stream, expected = model.stream(), model.filter_proba(X)

@@ -31,6 +31,7 @@ HOOKS = [
     "_do_estep",
     "_do_mstep",
     "_decode_viterbi",
+    "_score",
     "_generate_sample_from_state",
 ]
 VARIATIONAL_HOOKS = [
@@ -158,6 +159,13 @@ def test_a_patch_on_the_instance_counts():
     assert model.score(X) < -100
     model._compute_log_likelihood = lambda X: np.zeros((len(X), 3))
     assert_allclose(model.score(X), 0, atol=1e-10)
+
+
+def test_a_subclass_may_use_everyday_names_for_its_own_ends():
+    names = "_train", "_initialize", "_prepare", "_decode", "_posteriors", "_prior", "_chain"
+    X, cls = data("Poisson"), type("Own", (hmm.PoissonHMM,), dict.fromkeys(names))
+    own, plain = (blank("Poisson", c, random_state=0, algorithm="map").fit(X) for c in (cls, None))
+    assert own.decode(X)[0] == plain.decode(X)[0]
 
 
 def test_a_subclass_may_waive_the_checks():

@@ -60,6 +60,24 @@ def test_with_all_states_known_fit_counts():
     assert model.converged_
 
 
+def test_no_move_is_counted_from_one_sequence_to_the_next():
+    X = np.arange(100)[:, None] % 2
+    model = hmm.CategoricalHMM(2).fit(X, [1] * 100, states=X)
+    assert_allclose(model.transmat_, 0.5)
+
+
+@pytest.mark.parametrize("lengths", [None, [100, 3, 0]])
+def test_states_may_be_padded_like_the_data(lengths):
+    X, states = by_hand("Poisson").sample(300, random_state=0)
+    X, states = X.reshape(3, 100, -1), states.reshape(3, 100)
+    padded = blank("Poisson", random_state=0).fit(X, lengths, states=states)
+    X, states = (
+        [part[:n] for part, n in zip(rows, lengths or [100] * 3, strict=True)]
+        for rows in (X, states)
+    )
+    assert_same_parameters(padded, blank("Poisson", random_state=0).fit(X, states=states))
+
+
 @pytest.mark.parametrize("lengths", [LENGTHS, [10] * 30, [40_000]], ids=["few", "many", "long"])
 @pytest.mark.parametrize("kind", ["Categorical", "Poisson", "Gaussian full"])
 def test_an_iteration_is_em_under_the_constraint(isa, kind, lengths):

@@ -180,3 +180,12 @@ def test_errors(kind):
 def test_observed_counts_may_not_exceed_the_trials():
     with pytest.raises(ValueError, match="step 1 add up to more than n_trials=7"):
         by_hand("Multinomial", **SKIP).score([[7, 0, 0, 0], [5, np.nan, 3, 0]])
+
+
+def test_na_of_pandas_is_missing():
+    pd = pytest.importorskip("pandas")
+    model, X = by_hand("Poisson", missing="marginalize"), data("Poisson").astype(float)
+    X[::3, 1] = np.nan
+    table = pd.DataFrame(X).convert_dtypes()
+    assert table.iloc[0, 1] is pd.NA
+    assert model.score(table) == model.score([table]) == model.score(X)

@@ -12,7 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from hmmfast import _engine, _hmmc, _rows
@@ -25,16 +27,18 @@ from hmmfast._estimators.totals import impossible
 from hmmfast._families.family import Family
 from hmmfast._kernels.attributes import overrides as overrides
 from hmmfast._markov import States, Walk
-from hmmfast._parameters import Floats
+from hmmfast._parameters import Floats, check_sums_to_one
 
 #: The twin hooks for the emission densities.
 LIKELIHOOD = ("_compute_log_likelihood", "_compute_likelihood")
+#: The twin hooks that turn lattices into posteriors.
+POSTERIORS = ("_compute_posteriors_log", "_compute_posteriors_scaling")
 #: Hooks that are shown each sequence's lattices in the E-step.
 LATTICES = (
     "_accumulate_sufficient_statistics",
     "_accumulate_sufficient_statistics_log",
     "_accumulate_sufficient_statistics_scaling",
-    "_compute_posteriors_log",
+    *POSTERIORS,
     "_fit_log",
     "_fit_scaling",
 )
@@ -49,6 +53,14 @@ Lattices = tuple[Floats, float, Floats, Floats, Floats]
 def _agrees_with(states: Labels, n_states: int) -> NDArray[np.bool_]:
     agrees: NDArray[np.bool_] = (states[:, None] < 0) | (states[:, None] == np.arange(n_states))
     return agrees
+
+
+def _rescaled(log_alpha: Floats, log_beta: Floats) -> tuple[Floats, Floats]:
+    """The lattices in the form that hooks expect under ``implementation="scaling"``."""
+    with np.errstate(all="ignore"):
+        so_far = np.logaddexp.reduce(log_alpha, axis=1, keepdims=True)
+        from_here = so_far[-1] - np.vstack([[0], so_far[:-1]])
+        return np.exp(log_alpha - so_far), np.exp(log_beta - from_here)
 
 
 class Hooks(BaseEstimator):  # type: ignore[misc]
@@ -98,6 +110,26 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     def _is_missing(self, X: Rows) -> NDArray[np.bool_]:
         missing: NDArray[np.bool_] = np.isnan(X)
         return missing
+
+    # Checks
+
+    @abstractmethod
+    def _check(self) -> None:
+        """Raise ValueError unless the parameters are valid. A subclass adds its own checks."""
+
+    def _check_sum_1(self, name: str) -> None:
+        """Require that the attribute, or each of its rows, sums to one."""
+        check_sums_to_one(name, getattr(self, name))
+
+    def _require(self, *names: str) -> None:
+        """Require that these parameters are set, and turn any lists among them into arrays."""
+        for name in names:
+            if not hasattr(self, name):
+                model, public = type(self).__name__, name.lstrip("_")
+                raise NotFittedError(f"This {model} has no {public} yet: set it, or call fit")
+            value = getattr(self, name)
+            if not (type(value) is np.ndarray or np.isscalar(value) or sparse.issparse(value)):
+                setattr(self, name, np.asarray(value))
 
     # Emissions
 
@@ -178,13 +210,25 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
             weights /= weights.sum(axis=1, keepdims=True)
         return weights
 
+    def _compute_posteriors_scaling(self, fwdlattice: Floats, bwdlattice: Floats) -> Floats:
+        """The same from the rescaled lattices."""
+        weights = fwdlattice * bwdlattice
+        posteriors: Floats = weights / weights.sum(axis=1, keepdims=True)
+        return posteriors
+
+    def _hooked_posteriors(self, log_alpha: Floats, log_beta: Floats) -> Floats:
+        """Rescaled lattices may underflow, so only a subclass's own hook is given them."""
+        if self.implementation == "scaling" and overrides(self, POSTERIORS[1:]):
+            return self._compute_posteriors_scaling(*_rescaled(log_alpha, log_beta))
+        return self._compute_posteriors_log(log_alpha, log_beta)
+
     def _posteriors_through_hooks(self, chain: Chain, emitter: Any, batch: Batch) -> Floats:
         ends = np.cumsum(batch.lengths[batch.lengths > 0])[:-1]
         forward, backward = (
             np.split(recursion(chain, emitter, batch, self.n_threads)[1], ends)
             for recursion in (_engine.forward, _engine.backward)
         )
-        return np.concatenate([*map(self._compute_posteriors_log, forward, backward)])
+        return np.concatenate([*map(self._hooked_posteriors, forward, backward)])
 
     def _fit_log(self, X: Rows) -> Lattices:
         """One sequence's lattices, in logarithms."""
@@ -197,17 +241,14 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         log_prob, forward = _engine.forward(chain, _engine.GIVEN, batch, self.n_threads)
         _, backward = _engine.backward(chain, _engine.GIVEN, batch, self.n_threads)
         with np.errstate(invalid="ignore"):  # the caller refuses an impossible sequence
-            posteriors = self._compute_posteriors_log(forward, backward)
+            posteriors = self._hooked_posteriors(forward, backward)
         return log_frameprob, float(log_prob[0]), posteriors, forward, backward
 
     def _fit_scaling(self, X: Rows) -> Lattices:
-        """The same in the rescaled form that hooks expect under ``implementation="scaling"``."""
+        """The same, rescaled."""
         log_frameprob, log_prob, posteriors, forward, backward = self._fit_log(X)
         with np.errstate(all="ignore"):
-            so_far = np.logaddexp.reduce(forward, axis=1, keepdims=True)
-            from_here = log_prob - np.vstack([[0], so_far[:-1]])
-            forward, backward = np.exp(forward - so_far), np.exp(backward - from_here)
-            return np.exp(log_frameprob), log_prob, posteriors, forward, backward
+            return np.exp(log_frameprob), log_prob, posteriors, *_rescaled(forward, backward)
 
     def _accumulate_sufficient_statistics(
         self,

@@ -1,13 +1,11 @@
 """What a model with parameters can do: score, filter, decode and sample."""
 
 import copy
-from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from hmmfast import _engine, _hmmc, _markov
@@ -15,7 +13,7 @@ from hmmfast._batch import Batch
 from hmmfast._chain import Chain
 from hmmfast._engine import Emitter
 from hmmfast._estimators import saving
-from hmmfast._estimators.hooks import Hooks, Rows, overrides
+from hmmfast._estimators.hooks import POSTERIORS, Hooks, Rows, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._estimators.memo import remembered
 from hmmfast._estimators.stream import Forecast, Stream
@@ -24,7 +22,7 @@ from hmmfast._families.family import Family
 from hmmfast._functions import BestPaths
 from hmmfast._markov import States, Walk
 from hmmfast._model_file import FilePath
-from hmmfast._parameters import Floats, check_sums_to_one
+from hmmfast._parameters import Floats
 
 DECODER_ALGORITHMS = frozenset(("viterbi", "map"))
 
@@ -59,7 +57,7 @@ class Inference(Hooks):
         float
             ``-inf`` if any sequence is impossible.
         """
-        return summed(self.score_sequences(X, lengths))
+        return self._score(X, lengths, compute_posteriors=False)[0]
 
     def score_sequences(self, X: Observations, lengths: ArrayLike | None = None) -> Floats:
         """Compute log P(sequence) for each sequence. The arguments are those of `score`.
@@ -79,9 +77,7 @@ class Inference(Hooks):
         log_prob : float
         posteriors : ndarray of shape (n_samples, n_components), or a list for a list
         """
-        batch = self._batch(X, lengths)
-        log_probs, posteriors = self._smooth_batch(*self._problem(batch))
-        return summed(log_probs), batch.split(posteriors)
+        return self._score(X, lengths, compute_posteriors=True)
 
     def predict_proba(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
         """Compute P(state_t given the whole sequence). The arguments are those of `score`.
@@ -315,24 +311,6 @@ class Inference(Hooks):
         """
         saving.save(self, path)
 
-    @abstractmethod
-    def _check(self) -> None:
-        """Raise ValueError unless the parameters are valid. A subclass adds its own checks."""
-
-    def _check_sum_1(self, name: str) -> None:
-        """Require that the attribute, or each of its rows, sums to one."""
-        check_sums_to_one(name, getattr(self, name))
-
-    def _require(self, *names: str) -> None:
-        """Require that these parameters are set, and turn any lists among them into arrays."""
-        for name in names:
-            if not hasattr(self, name):
-                model, public = type(self).__name__, name.lstrip("_")
-                raise NotFittedError(f"This {model} has no {public} yet: set it, or call fit")
-            value = getattr(self, name)
-            if not (type(value) is np.ndarray or np.isscalar(value) or sparse.issparse(value)):
-                setattr(self, name, np.asarray(value))
-
     def _markov_chain(self, *, normalized: bool) -> Chain:
         self._require("startprob_", "transmat_")
         n_states = self.n_components
@@ -368,10 +346,21 @@ class Inference(Hooks):
         family.check_columns(batch)
         return chain, family.emitter, batch
 
+    def _score(
+        self, X: Observations, lengths: ArrayLike | None = None, *, compute_posteriors: bool
+    ) -> tuple[float, Any]:
+        """What `score` and `score_samples` share, under the name by which other code calls it."""
+        batch = self._batch(X, lengths)
+        chain, emitter, emitted = self._problem(batch)
+        if not compute_posteriors:
+            return summed(_engine.score(chain, emitter, emitted, self.n_threads)), None
+        log_probs, posteriors = self._smooth_batch(chain, emitter, emitted)
+        return summed(log_probs), batch.split(posteriors)
+
     def _smooth_batch(self, chain: Chain, emitter: Emitter, batch: Batch) -> tuple[Floats, Floats]:
         log_probs, posteriors = _engine.posteriors(chain, emitter, batch, self.n_threads)
         possible_total(log_probs, chain, emitter, batch)
-        if overrides(self, ("_compute_posteriors_log",)):
+        if overrides(self, POSTERIORS):
             posteriors = self._posteriors_through_hooks(chain, emitter, batch)
         return log_probs, posteriors
 

@@ -21,6 +21,8 @@ def as_batch(X: Observations, lengths: ArrayLike | None = None) -> Batch:
             return X
         if sparse.issparse(X):
             raise TypeError("X must be dense; convert it with X.toarray()")
+    if lengths is not None and not isinstance(lengths, list):
+        lengths = np.ravel(lengths)  # hmmlearn takes one number, and a column
     batch = Batch(X, lengths)
     return Batch(list(_rows.sequences(batch))) if batch.form == "padded" else batch
 

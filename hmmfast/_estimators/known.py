@@ -56,7 +56,11 @@ class Known(NamedTuple):
 
 
 def _checked_states(states: Any, batch: Batch, n_states: int) -> Labels | None:
-    if batch.form == "list" and is_list_of(states, 1):
+    shape: tuple[int, ...] = getattr(states, "shape", ())
+    if batch.form == "list" and shape[:-1] == batch.lengths.shape and shape[-1] >= batch.longest:
+        # A row a sequence, padded as a 3-D X is.
+        states = np.asarray(states)[np.arange(shape[1]) < batch.lengths[:, None]]
+    elif batch.form == "list" and is_list_of(states, 1):
         parts = [np.ravel(real_array(part, "states")) for part in states]
         if len(parts) != len(batch.lengths):
             raise ValueError(f"states lists {len(parts)} sequences, but X {len(batch.lengths)}")

@@ -36,7 +36,7 @@ def first(batch: Batch, known: Known, n_states: int, *, with_trans: bool) -> Sta
     repeated, states = known.unweighted(batch)
     if states is None or states.max() < 0:
         return Start(repeated, batch.n_rows)
-    trans = _known_transitions(states, n_states) if with_trans else None
+    trans = _known_transitions(states, repeated, n_states) if with_trans else None
     return Start(repeated, batch.n_rows, states, trans)
 
 
@@ -74,12 +74,14 @@ def _sticky(n_states: int, stay: float) -> Floats:
     return np.eye(n_states) * (1 - 1 / stay) + 1 / (stay * n_states)
 
 
-def _known_transitions(states: Labels, n_states: int) -> Floats:
+def _known_transitions(states: Labels, batch: Batch, n_states: int) -> Floats:
     """The moves between known neighbours, smoothed by the stay that fits the known states best."""
     rows = np.flatnonzero(states >= 0)
     known = states[rows].astype(np.intp)
     shares = np.bincount(known) / len(known)
     pairs = np.arange(0, len(rows) - 1, len(rows) // _MOST_PAIRS + 1)
+    ends = batch.lengths.cumsum()  # no move leads from one sequence to the next
+    pairs = pairs[rows[pairs + 1] < ends[ends.searchsorted(rows[pairs], side="right")]]
     before, after, gaps = known[pairs], known[pairs + 1], rows[pairs + 1] - rows[pairs]
     kept = (1 - 1 / _STAYS[:, None]) ** gaps
     fit = np.log(kept * (before == after) + (1 - kept) * shares[after]).sum(axis=1)
