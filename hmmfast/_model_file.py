@@ -4,6 +4,7 @@
 that has been written once keeps its name and its meaning.
 """
 
+import io
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -41,8 +42,8 @@ def write(path: FilePath, kind: str, model: object, sections: Document) -> None:
         content += piece.encode("utf-8", "backslashreplace")
         if len(content) >= MAX_BYTES:
             raise ValueError(f"The model is {_TOO_LARGE}; use pickle")
-    with replacing(path) as draft:
-        draft.write_bytes(content + b"\n")
+    with replacing(path) as file:
+        file.write(content + b"\n")
 
 
 def read(path: FilePath) -> tuple[Any, Document, dict[str, list[str]]]:
@@ -89,26 +90,43 @@ def fields(
 
 
 @contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only once it is complete and on disk."""
     if Path(path).exists() and not Path(path).is_file():  # a pipe or a device stays in its place
-        yield Path(path)
+        with io.BufferedWriter(_File(path, "w", path)) as file:
+            yield file
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    file = io.BufferedWriter(_File(draft, "x", path))
     try:
-        draft.touch(exist_ok=False)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        if target.exists():
-            shutil.copymode(target, draft)
-        yield draft
-        with draft.open("rb+") as file:
+        with file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+class _File(io.FileIO):
+    """A file whose errors, such as a full disk, carry the name that the user knows it by."""
+
+    def __init__(self, path: FilePath, mode: str, known_as: FilePath) -> None:
+        self._known_as = os.fspath(known_as)
+        self._naming(super().__init__, path, mode)
+
+    def write(self, data: Any) -> int:
+        return int(self._naming(super().write, data))
+
+    def _naming(self, method: Any, *args: Any) -> Any:
+        try:
+            return method(*args)
+        except OSError as error:
+            error.filename = self._known_as
+            raise
 
 
 def _checked_labels(key: str, labels: Any) -> list[str]:

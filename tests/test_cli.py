@@ -92,6 +92,28 @@ def test_nothing_is_lost(run, tiny_blocks):
     assert "gone.csv: No such file" in run.error("score gone.csv -m m.json")
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "score d.csv -m m.json -o out.csv",
+        "score d.csv -m m.json -o out.parquet",
+        "decode d.csv -m m.json --plot out.png",
+        "fit d.csv --states 1 -o out.json",
+    ],
+)
+def test_a_full_disk_is_reported_with_the_file_s_name(run, line):
+    gaussian()
+    write("d.csv", "x,y\n1.5,2\n0.5,7\n3,1\n")
+    Path(name := line.split()[-1]).symlink_to("/dev/full")
+    assert f"{name}: No space left" in run.error(line)
+
+
+def test_fit_refuses_two_columns_of_one_name_at_once(run):
+    write("d.csv", "x,x\n1.5,2\n0.5,7\n3,1\n")
+    assert "d.csv: has more than one column 'x'" in run.error("fit d.csv --states 1 -o m.json")
+
+
 def test_the_plot_shows_each_state_where_it_is(run, tiny_blocks):
     from matplotlib.image import imread
 

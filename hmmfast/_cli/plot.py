@@ -101,8 +101,8 @@ class Plot:
             handles = [Patch(color=tint, label=f"state {k}") for k, tint in enumerate(tints)]
             labels = [str(handle.get_label()) for handle in handles] + self._lines
             figure.legend([*handles, *panels[0].lines], labels, loc="outside right upper")
-            with replacing(self._path) as draft:
-                figure.savefig(draft, format=self._format, dpi=130)
+            with replacing(self._path) as file:
+                figure.savefig(file, format=self._format, dpi=130)
 
     def _draw(self, panel: Any, trace: _Trace) -> None:
         assert trace.sums is not None

@@ -50,7 +50,7 @@ def output_file(path: Path | None) -> Iterator[Any]:
     if path is None:
         yield sys.stdout.buffer
         return
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as file:
         if path.suffix.lower() == ".gz":
             with gzip.GzipFile(path.name, "wb", 4, file) as compressed:
                 yield compressed

@@ -97,6 +97,8 @@ class Table:
         is_plain = len(others) == 1 or (not self._file.has_names and len(others) == n_wanted)
         if not self._observed:
             self._observed = others if is_plain else self._likely(others, n_wanted, symbols)
+            for name in self.columns if n_wanted is None else []:  # a new model keeps their names
+                self._find(name)
             if not is_plain and n_wanted:
                 say(f"the observations are {listed(self.columns)}")
         if n_wanted not in (None, len(self._observed)):
