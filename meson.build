@@ -51,7 +51,10 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 # Each module's source, and its flags. The driver is compiled once for each instruction set.
-modules = {'cpu': ['cpu', []], 'attributes': ['attributes', []]}
+modules = {}
+foreach name : ['attributes', 'batches', 'cpu', 'lattice', 'spelling']
+  modules += {name: [name, []]}
+endforeach
 foreach name, flags : instruction_sets
   if name in get_option('instruction_sets')
     modules += {'driver_' + name: ['driver', flags]}
@@ -65,17 +68,6 @@ foreach name, module : modules
     c_args: c_args + module[1],
     include_directories: 'hmmfast/_kernels',
     dependencies: dependencies,
-    install: true,
-    subdir: 'hmmfast/_kernels',
-  )
-endforeach
-
-# The tagger's work on strings and tables, which gains nothing from wider vectors.
-foreach name : ['lattice', 'spelling']
-  py.extension_module(
-    name, 'hmmfast/_kernels' / name + '.pyx',
-    cython_args: cython_args,
-    c_args: c_args,
     install: true,
     subdir: 'hmmfast/_kernels',
   )

@@ -11,6 +11,7 @@ from unittest import mock
 import adapters
 import extensions
 import numpy as np
+import paths
 from adapters import DEFAULT, OURS, for_hmmfast
 from backends import against_autograd, against_librosa
 from cases import N_SYMBOLS, OPERATIONS, SHAPES, Workload, generate, ragged, workload
@@ -275,6 +276,12 @@ def command_line(session: Session) -> Findings:
     yield from against_scripts(session.seconds)
 
 
+def best_and_sampled_paths(session: Session) -> Findings:
+    yield from paths.ten_best(session.seconds)
+    if "dynamax" in session.peers:
+        yield from paths.sampled(session.seconds)
+
+
 TARGETS = {
     target.__name__: target
     for target in (
@@ -291,6 +298,7 @@ TARGETS = {
         growth,
         filtering,
         labels_and_gaps,
+        best_and_sampled_paths,
         tagging,
         torch_backend,
         librosa_backend,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast import _runtime
+from hmmfast._kernels import batches
 
 Array = NDArray[Any]
 Form = Literal["single", "packed", "padded", "list"]
@@ -67,7 +67,7 @@ def with_one_layout(arrays: list[Array]) -> list[Array]:
 
 def _checked_lengths(lengths: ArrayLike, most: int, name: str) -> tuple[Array, int, int]:
     """The lengths as int64, their sum, and the longest."""
-    if plain := _runtime.kernels.plain_lengths(lengths, most):
+    if plain := batches.plain_lengths(lengths, most):
         return plain
     given = real_array(lengths, "lengths")
     if given.ndim != 1:
@@ -81,7 +81,7 @@ def _checked_lengths(lengths: ArrayLike, most: int, name: str) -> tuple[Array, i
             if wrong.any():
                 where = wrong.argmax()
                 raise ValueError(f"lengths[{where}] = {given[where]} {reason}")
-    if plain := _runtime.kernels.plain_lengths(given.astype(np.int64), most):
+    if plain := batches.plain_lengths(given.astype(np.int64), most):
         return plain
     raise ValueError(f"lengths are too large to add up, and {name} has {most} rows")
 
@@ -132,21 +132,28 @@ class Batch:
             )
 
     def _take_list(self, data: list[Any], lengths: ArrayLike | None) -> None:
-        arrays = [real_array(item, self.name) for item in data]
-        self.n_features = next((a.shape[1] for a in arrays if a.ndim == 2), 0)
-        for n, array in enumerate(arrays):
-            if array.shape == (0,):
-                arrays[n] = array.reshape(0, self.n_features)
-            elif array.ndim != 2 or array.shape[1] != self.n_features:
-                raise ValueError(
-                    f"sequence {n} of {self.name} has shape {array.shape}, but each must be 2-D, "
-                    f"with the same number of columns ({self.n_features})"
-                )
-        self.form, self.rows = "list", with_one_layout(arrays)
+        arrays = list(data)
+        if not (arrays and batches.are_alike(arrays) and arrays[0].dtype in _READABLE):
+            arrays = self._made_alike(arrays)
+        self.form, self.rows = "list", arrays
+        self.n_features = arrays[0].shape[1] if arrays else 0
         sizes = list(map(len, arrays))
         self.lengths, self.n_rows, self.longest = _checked_lengths(sizes, 2**63 - 1, self.name)
         if lengths is not None and not np.array_equal(lengths, self.lengths):
             raise ValueError(f"lengths differs from the lengths of the arrays in {self.name}")
+
+    def _made_alike(self, data: list[Any]) -> list[Array]:
+        arrays = [real_array(item, self.name) for item in data]
+        n_features = next((a.shape[1] for a in arrays if a.ndim == 2), 0)
+        for n, array in enumerate(arrays):
+            if array.shape == (0,):
+                arrays[n] = array.reshape(0, n_features)
+            elif array.ndim != 2 or array.shape[1] != n_features:
+                raise ValueError(
+                    f"sequence {n} of {self.name} has shape {array.shape}, but each must be 2-D, "
+                    f"with the same number of columns ({n_features})"
+                )
+        return with_one_layout(arrays)
 
     @property
     def arrays(self) -> list[Array]:
@@ -175,14 +182,9 @@ class Batch:
         """The rows of one sequence."""
         return next(self.views(self.rows, [n]))
 
-    def slices(self) -> Iterator[slice]:
-        """Where each sequence is among rows that lie end to end."""
-        stops = self.lengths.cumsum().tolist()
-        return map(slice, [0, *stops], stops)
-
     def split(self, output: Array) -> Array | list[Array]:
         """An output in the form of the input."""
-        return [output[steps] for steps in self.slices()] if self.form == "list" else output
+        return batches.cut(output, self.lengths, 0) if self.form == "list" else output
 
     def locate(self, is_bad: Callable[[Array], Array]) -> tuple[int, int, int, Any] | None:
         """The sequence, step, column and value of the first entry that `is_bad` picks out."""

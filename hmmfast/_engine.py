@@ -14,6 +14,7 @@ import numpy as np
 from hmmfast import _pieces, _runtime
 from hmmfast._batch import Array, Batch
 from hmmfast._chain import Chain
+from hmmfast._kernels import batches
 from hmmfast._pieces import Floats, Integers
 from hmmfast._request import Emitter, Request, Task
 
@@ -44,9 +45,26 @@ class Expectation(NamedTuple):
     probs: Floats | None
 
 
+def _drop_unseen_symbols(request: Request) -> None:
+    """A large alphabet's table can outweigh a few steps, so give each step its own symbol."""
+    batch, table = request.batch, request.emitter.parameters[0]
+    if (
+        table.shape[1] > 256 + 4 * batch.n_rows > 256
+        and request.task not in ("count", "collect")
+        and batch.form in ("single", "packed")
+        and (symbols := batch.arrays[0]).dtype.kind in "iu"
+        and batch.n_features == 1
+        and 0 <= symbols.min() <= symbols.max() < table.shape[1]
+    ):
+        request.emitter = request.emitter._replace(parameters=(table[:, symbols[:, 0]],))
+        request.batch = Batch(np.arange(batch.n_rows)[:, None], batch.lengths)
+
+
 def _run(request: Request) -> tuple[Floats, Any, tuple[tuple[int, ...], ...]]:
     if request.n_threads is not None:
         _runtime.check_n_threads(request.n_threads)
+    if request.emitter.kernel == "categorical":
+        _drop_unseen_symbols(request)
     batch = request.batch
     if batch.longest <= _pieces.ALWAYS_WHOLE or batch.longest <= (
         longest := _pieces.longest_whole(request)
@@ -182,11 +200,11 @@ def best_paths(
     _run(Request("enumerate", chain, GIVEN, prefixes, n_threads, paths.T, losses=losses))
     with np.errstate(over="ignore"):
         log_probs = best[:, None] - losses
-    counts = np.count_nonzero(log_probs > -np.inf, axis=1).tolist()
-    return (
-        [row if count == n else row[:count] for row, count in zip(log_probs, counts, strict=True)],
-        [paths[:count, steps] for steps, count in zip(batch.slices(), counts, strict=True)],
-    )
+    scores, ranked = list(log_probs), batches.cut(paths, batch.lengths, 1)
+    for sequence in (log_probs[:, -1] == -np.inf).nonzero()[0]:
+        count = np.count_nonzero(log_probs[sequence] > -np.inf)
+        scores[sequence], ranked[sequence] = scores[sequence][:count], ranked[sequence][:count]
+    return scores, ranked
 
 
 def sample_paths(
@@ -201,7 +219,7 @@ def sample_paths(
     paths = _new_paths(_check_n_paths(n), batch)
     seed = int(rng.integers(1 << 63))
     log_prob = _run(Request("sample", chain, emitter, batch, n_threads, paths.T, seed=seed))[0]
-    return log_prob, [paths[:, steps] for steps in batch.slices()]
+    return log_prob, batches.cut(paths, batch.lengths, 1)
 
 
 def expect(

@@ -29,14 +29,19 @@ _TWO_PASS = ("smooth", "count", "decode", "sample")
 _MAX_PLUS = ("decode", "best_score", "best_prefixes")
 
 
+def _kept_steps(n_states: int) -> int:
+    """The longest lattice that workspace.pxd keeps, and does not compute twice."""
+    return (1 << 19 if n_states >= 128 else 1 << 17) // n_states
+
+
 def longest_whole(request: Request) -> int:
     """The length up to which cutting a sequence gains nothing."""
     if request.chain is None or request.task in ("decode_literally", "enumerate"):
         return request.batch.longest
     cycles_a_step = 40 + request.chain.n_nonzero // 6 + request.batch.n_features * 2
     fair_share = request.batch.n_rows // 32
-    if request.task in _TWO_PASS:  # a lattice of 8 MB
-        fair_share = min(fair_share, (1 << 17) // request.chain.n_states)
+    if request.task in _TWO_PASS:
+        fair_share = min(fair_share, _kept_steps(request.chain.n_states))
     return max(ALWAYS_WHOLE, 250_000 // cycles_a_step, fair_share)
 
 
@@ -87,9 +92,8 @@ def _cut(request: Request, long: Integers, n_states: int) -> Integers:
     if margin:
         size = max(32 * margin, total // 128)
         if request.task in _TWO_PASS:
-            # A lattice had best stay in cache, and past 32 MB it is computed twice. The seams'
-            # records have to fit in memory too.
-            size = min(max(16 * margin, (1 << 13) // n_states), (1 << 19) // n_states - 3 * margin)
+            # A lattice had best stay in cache. The seams' records have to fit in memory too.
+            size = min(max(16 * margin, (1 << 13) // n_states), _kept_steps(n_states) - 3 * margin)
             size = max(size, 5 * margin, total // min(1 << 14, (1 << 19) // n_states + 1))
         # Sixteen pieces fill the widest lanes of two cores.
         size = max(-(-total // (16 * -(-total // (16 * size)))), margin)
@@ -115,7 +119,7 @@ def _settle(request: Request, pieces: Integers) -> tuple[Integers, Floats, Float
         joins = follows.copy()
         joins[1:] &= _runtime.kernels.seam_gaps(seams[:-1, 1], seams[1:, 0]) > _AGREEMENT
         # An impossible piece makes its whole sequence impossible, and every piece's results void.
-        hopeless = log_prob == -np.inf
+        hopeless = ~np.isfinite(log_prob)
         if repairs_left <= 0:
             hopeless |= joins
         if hopeless.any():
@@ -149,10 +153,11 @@ def run_in_pieces(request: Request, long: Integers) -> tuple[Floats, Floats | No
     assert request.chain is not None
     n_states = request.chain.n_states
     pieces, log_prob, statistics, seams = _settle(request, _cut(request, long, n_states))
-    # What a piece adds to the log-probability is how much the likeliest state gains along it.
-    levels = seams[:, :, 0] + seams[:, :, 1 : 1 + n_states].max(axis=2)
-    is_last = pieces[:, STOP] == request.batch.lengths[pieces[:, SEQUENCE]]
-    gains = np.where(is_last, log_prob, levels[:, 1]) - levels[:, 0]
-    if request.task in ("forward", "backward", "best_prefixes"):
-        _restore_levels(request, pieces, levels[:, 0], gains)
-    return np.add.reduceat(gains, (pieces[:, START] == 0).nonzero()[0]), statistics
+    with np.errstate(over="ignore"):  # a log-probability below the least double is -inf
+        # What a piece adds to the log-probability is how much the likeliest state gains along it.
+        levels = seams[:, :, 0] + seams[:, :, 1 : 1 + n_states].max(axis=2)
+        is_last = pieces[:, STOP] == request.batch.lengths[pieces[:, SEQUENCE]]
+        gains = np.where(is_last, log_prob, levels[:, 1]) - levels[:, 0]
+        if request.task in ("forward", "backward", "best_prefixes"):
+            _restore_levels(request, pieces, levels[:, 0], gains)
+        return np.add.reduceat(gains, (pieces[:, START] == 0).nonzero()[0]), statistics

@@ -72,6 +72,39 @@ def masked(lengths, mask):
     return problem
 
 
+def paid_by_all(build, penalty):
+    """Every path pays the same penalty, so the probabilities are as without it.
+
+    The oracle would lose them to rounding, and is asked only for the logs.
+    """
+    problem = build(penalty)
+    with np.errstate(over="ignore"):
+        problem.truths = [
+            truth._replace(filtered=free.filtered, posteriors=free.posteriors, moves=free.moves)
+            for truth, free in zip(problem.truths, build(0.0).truths, strict=True)
+        ]
+    return problem
+
+
+def one_path(penalty, level=3.0):
+    """The only possible path has to take a masked transition."""
+    trans = np.array([[0, penalty], [-np.inf, 0]])
+    log_emit = np.repeat([[level, -np.inf], [-np.inf, level]], 10, axis=0)
+    return Problem(np.array([0, -np.inf]), trans, [log_emit], log=True)
+
+
+def too_wide_to_scale(where, penalty):
+    """The penalty is on every start, every move out of one step, or every emission."""
+    rng = np.random.default_rng(6)
+    start, trans, log_emit = (rng.integers(-6, 6, s) * 1.0 for s in (3, (12, 3, 3), (12, 3)))
+    trans[8, :, 0] = -2000
+    if where == "emissions":
+        log_emit += penalty
+    else:
+        {"start": start, "moves": trans[5]}[where][:] = penalty
+    return Problem(start, [trans], [log_emit], log=True)
+
+
 def late_evidence(n_against, n_for):
     """State 0 sinks far below the smallest double, and later turns out to be the one."""
     symbols = np.repeat([0, 1, 0], [1, n_against, n_for])
@@ -220,6 +253,11 @@ BUILDERS |= {
     "impossible-some": lambda: with_dead_step(random_problem(3, RAGGED), (0, 0), (3, 70), (8, -1)),
     "impossible-one": lambda: with_dead_step(random_problem(9, (50,)), (0, 20)),
     "impossible-by-structure": lambda: with_holes(left_to_right(4, RAGGED), 0.1),
+    "mask-on-the-only-path": partial(paid_by_all, one_path, -1e30),
+    "mask-on-the-only-unlikely-path": partial(paid_by_all, partial(one_path, level=-3.0), -1e30),
+    "mask-on-every-start": partial(paid_by_all, partial(too_wide_to_scale, "start"), -1e30),
+    "mask-on-every-move": partial(paid_by_all, partial(too_wide_to_scale, "moves"), -1e30),
+    "mask-on-every-emission": partial(paid_by_all, partial(too_wide_to_scale, "emissions"), -1e12),
     "fifty-deviations": fifty_deviations,
     "late-evidence": partial(late_evidence, 400, 1000),
     "late-evidence-batch": lambda: repeated(late_evidence(400, 1000), 11),

@@ -195,3 +195,16 @@ def test_sampling_never_draws_the_impossible():
 def test_lengths_as_one_number_or_a_column(lengths):
     model, X = by_hand("Poisson"), data("Poisson")
     assert model.score(X, lengths) == model.score(X, np.ravel(lengths).tolist())
+
+
+def test_a_few_steps_from_a_large_alphabet():
+    rng = np.random.default_rng(0)
+    model = hmm.CategoricalHMM(3, n_features=5000)
+    model.startprob_, model.transmat_ = np.full(3, 1 / 3), rng.dirichlet(np.ones(3), 3)
+    model.emissionprob_ = rng.dirichlet(np.ones(5000), 3)
+    X, lengths = rng.integers(5000, size=(30, 1)), [10, 0, 20]
+    given = model.startprob_, model.transmat_, np.log(model.emissionprob_.T[X[:, 0]]), lengths
+    assert_allclose(model.score_sequences(X, lengths), hmmfast.score(*given), rtol=1e-12)
+    assert_allclose(model.predict_proba(X, lengths), hmmfast.posteriors(*given).probs, atol=1e-12)
+    with pytest.raises(ValueError, match="5000"):
+        model.score(X + 5000)

@@ -9,6 +9,7 @@ from contract import (
     assert_identical,
     assert_logs_close,
     assert_probs_close,
+    fields,
 )
 from numpy.testing import assert_array_equal
 from problems import RAGGED, band, random_problem, repeated, sticky
@@ -98,3 +99,11 @@ def test_work_for_many_threads_gives_the_same_bits(build, function):
     serial = problem.run(function, n_threads=1)
     for n_threads in (None, 2, 7):
         assert_identical(problem.run(function, n_threads=n_threads), serial)
+
+
+def test_a_long_sequence_may_overflow_quietly(function):
+    log_emit = np.random.default_rng(0).normal(size=(20_000, 2))
+    log_emit[[3000, 15_000]] = np.finfo(float).min
+    with np.errstate(all="raise"):
+        result = getattr(hmmfast, function)([0.5, 0.5], [[0.7, 0.3], [0.4, 0.6]], log_emit)
+    assert fields(result)["log_prob"] == -np.inf

@@ -4,13 +4,19 @@ Its model classes reach the log-likelihoods through TensorFlow Probability, and 
 over ten times as long as this: plain JAX for the emissions, around its inference functions.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from cases import Workload
-from dynamax.hidden_markov_model import hmm_filter, hmm_posterior_mode, hmm_smoother
+from dynamax.hidden_markov_model import (
+    hmm_filter,
+    hmm_posterior_mode,
+    hmm_posterior_sample,
+    hmm_smoother,
+)
 
 from adapters import Job
 
@@ -61,3 +67,21 @@ def compiled(operation: str, params: dict[str, jax.Array], X: jax.Array) -> Any:
 def prepare(operation: str, work: Workload) -> Job:
     arguments = jax.device_put((work.params, work.stacked))
     return Job(lambda: jax.block_until_ready(compiled(operation, *arguments))[0])
+
+
+@jax.jit
+def draw_paths(params: dict[str, jax.Array], log_emit: jax.Array, keys: jax.Array) -> jax.Array:
+    """`keys` is (sequences, paths). The filter does not depend on the key, so it runs once."""
+
+    def draw(key: jax.Array, rows: jax.Array) -> jax.Array:
+        return hmm_posterior_sample(key, params["startprob_"], params["transmat_"], rows)[1]
+
+    if keys.size == 1:
+        return draw(keys[0, 0], log_emit[0])
+    return jax.vmap(jax.vmap(draw, (0, None)))(keys, log_emit)
+
+
+def sampler(work: Workload, n_paths: int) -> Callable[[], Any]:
+    keys = jax.random.split(jax.random.key(0), (len(work.lengths), n_paths))
+    arguments = jax.device_put((work.params, work.stacked, keys))
+    return lambda: draw_paths(*arguments).block_until_ready()

@@ -1,6 +1,8 @@
 # Expected counts, from a block that the pass back has been through:
 #
 #   P(state i at t, j at t + 1, given all observations) = alpha_t(i) A[i, j] w_{t+1}(j)
+#
+# A and w are multiplied first, as for beta, so that a huge exponent in each cancels exactly.
 
 from hmmfast._kernels.arrays cimport write_lanes
 from hmmfast._kernels.blocks cimport results_by_lanes, zero_planes
@@ -62,8 +64,9 @@ cdef inline void add_each_transition(
             weight = broadcast(ring, column.weights + k * LANES, job.forward.plane)
             expected = splat(0)
             for t in range(n_rows):
-                joint = times(ring, load(ring, alpha + t * row + i, n), weight)
-                expected += to_probability(ring, times(ring, joint, load(ring, w + t * row + j, n)))
+                joint = times(ring, weight, load(ring, w + t * row + j, n))
+                joint = times(ring, load(ring, alpha + t * row + i, n), joint)
+                expected += to_probability(ring, joint)
             counts[entry] += total(expected)
 
 
@@ -77,11 +80,11 @@ cdef inline void write_each_move(
         for i in range(n):
             for j in range(n):
                 joint = times(
-                    ring, load(ring, alpha + t * row + i, n),
-                    load(ring, work.moves + (t * row + i) * n + j, n * n),
+                    ring, load(ring, work.moves + (t * row + i) * n + j, n * n),
+                    load(ring, w + t * row + j, n),
                 )
                 work.plain_moves[(t * n + i) * n + j] = to_probability(
-                    ring, times(ring, joint, load(ring, w + t * row + j, n))
+                    ring, times(ring, load(ring, alpha + t * row + i, n), joint)
                 )
     write_lanes(&job.move_counts, window, work.moves, work.plain_moves)
 

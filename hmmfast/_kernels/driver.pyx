@@ -2,11 +2,10 @@
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY, lgamma
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport INT64_MAX, int32_t, int64_t
+from libc.string cimport memset
 
 import numpy as np
 
@@ -308,36 +307,6 @@ def solve_small(str task, start, trans, log_emit, bint is_log):
     if solve(&problem, &log_prob, <double*>data_of(probs), <int64_t*>data_of(path)) != SOLVED:
         return None
     return log_prob, path if probs is None else probs
-
-
-def plain_lengths(lengths, int64_t most):
-    """A private int64 copy of a list or array of lengths, their sum and the longest.
-
-    None unless all are plain integers from 0 to `most`, with a sum that fits.
-    """
-    cdef bint is_list = type(lengths) is list
-    if not is_list and not (
-        type(lengths) is cnp.ndarray and cnp.PyArray_NDIM(lengths) == 1
-        and cnp.PyArray_ISSIGNED(lengths) and cnp.PyArray_ITEMSIZE(lengths) == 8
-        and cnp.PyArray_ISCARRAY_RO(lengths)
-    ):
-        return None
-    cdef cnp.npy_intp n = len(lengths), i
-    copy = cnp.PyArray_EMPTY(1, &n, cnp.NPY_INT64, 0)
-    cdef int64_t* values = <int64_t*>data_of(copy)
-    cdef uint64_t total = 0, longest = 0
-    cdef int overflow
-    if is_list:
-        for i in range(n):
-            item = (<list>lengths)[i]
-            values[i] = PyLong_AsLongLongAndOverflow(item, &overflow) if type(item) is int else -1
-    else:
-        memcpy(values, data_of(lengths), n * sizeof(int64_t))
-    for i in range(n):
-        total, longest = total + values[i], max(longest, <uint64_t>values[i])
-    if longest > <uint64_t>most or n * <double>longest > 9e18:
-        return None
-    return copy, total, longest
 
 
 def count_nonzero(cnp.ndarray rows, bint is_log):

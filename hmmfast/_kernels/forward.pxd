@@ -36,6 +36,8 @@ cdef extern from *:
     const double FLOOR "0x1p-620"
     # Logs and exponents need no rescaling, but lose digits if they are left to grow past this.
     const double DRIFT "65536.0"
+    # An exponent this large may have swallowed a smaller one that was added to it.
+    const double COARSE "0x1p45"
 
 
 cdef inline void begin_forward(
@@ -58,6 +60,7 @@ cdef inline void begin_forward(
     work.cursor.level = work.cursor.level_error = work.cursor.last_level = splat(0)
     work.cursor.faint = ~no_lanes() if job.faint else no_lanes()
     work.cursor.mass = zero(ring)
+    work.is_coarse = False
 
 
 cdef inline mask inexact_lanes(const Workspace* work) noexcept nogil:
@@ -148,9 +151,9 @@ cdef inline void_apart sweep(
             if Count is Many and matrix.structure == STEPWISE:
                 move_shift = select_move(ring, work, pack, first + t - 1, &matrix)
             propagate(ring, count, &matrix, solo, alpha, prior)
-            if Ring is Scaled:
+            if Ring is not MaxPlus:
                 gain += move_shift
-            elif Ring is MaxPlus and Count is Many and has_floor(job):
+            elif Count is Many and has_floor(job):
                 for j in range(width):
                     prior[j] = vmax(cursor.peak + job.chain.floor, prior[j])
         if predicted != NULL:
@@ -164,7 +167,7 @@ cdef inline void_apart sweep(
         if Count is Many and filtered != NULL:
             alpha = filtered + t * row
         rescales = Ring is Scaled and (first + t) & (period - 1) == 0
-        if Ring is Scaled and shifted:
+        if Ring is not MaxPlus and shifted:
             gain += at_step(pack, work.shifts, n_steps, t)
         if rescales:
             gain += exponent_of(cursor.peak) * LN2
@@ -186,6 +189,7 @@ cdef inline void_apart sweep(
                 for j in range(width):
                     emission[row - width + j] -= shift
                     absorb(ring, prior + j, emission + j, alpha + j, width)
+                work.is_coarse |= any_lane(less(splat(COARSE), vabs(shift)))
                 gain += shift if Ring is MaxPlus else nats(shift)
         if Count is not Many and filtered != NULL:
             copy(filtered + t * row, alpha, row)

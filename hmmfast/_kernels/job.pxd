@@ -58,6 +58,7 @@ cdef struct Cursor:
 
 cdef struct Workspace:
     Cursor cursor
+    bint is_coarse              # the pack's Wide exponents have been too large to be exact
     Lookahead ahead
     const Pack* next_pack       # or NULL
     vec* opening                # rows

@@ -10,9 +10,10 @@
 
 from libc.math cimport INFINITY, log
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy
 
 from hmmfast._kernels.arrays cimport row_address, widen_any
+from hmmfast._kernels.call cimport goes_on
 from hmmfast._kernels.job cimport Job, Workspace, carry_on
 from hmmfast._kernels.packs cimport Pack, Run
 from hmmfast._kernels.transitions cimport STEPWISE, Column, column_of
@@ -31,23 +32,19 @@ cdef struct Ranking:
     Py_ssize_t size
     Py_ssize_t capacity
     double bound                # a path that loses this much or more has no place
+    Py_ssize_t effort           # terms read and detours moved, since Ctrl-C was last looked for
 
 
 cdef inline void offer(Ranking* ranking, Detour detour) noexcept nogil:
-    cdef Py_ssize_t low = detour.parent + 1, high = ranking.size, middle
     if not detour.loss < ranking.bound:
         return
-    while low < high:
-        middle = (low + high) // 2
-        if ranking.detours[middle].loss <= detour.loss:
-            low = middle + 1
-        else:
-            high = middle
     ranking.size = min(ranking.size + 1, ranking.capacity)
-    memmove(
-        ranking.detours + low + 1, ranking.detours + low, (ranking.size - 1 - low) * sizeof(Detour)
-    )
-    ranking.detours[low] = detour
+    cdef Py_ssize_t place = ranking.size - 1
+    while ranking.detours[place - 1].loss > detour.loss:
+        ranking.detours[place] = ranking.detours[place - 1]
+        place -= 1
+    ranking.detours[place] = detour
+    ranking.effort += ranking.size - place
     if ranking.size == ranking.capacity:
         ranking.bound = ranking.detours[ranking.size - 1].loss
 
@@ -94,6 +91,16 @@ cdef inline int64_t* path_of(const Job* job, const Run* run, Py_ssize_t rank) no
     return <int64_t*>(row_address(&job.output, run, 0) + rank * job.output.column_stride)
 
 
+cdef inline bint keeps_on(
+    const Job* job, Workspace* work, const Pack* pack, Ranking* ranking, Py_ssize_t effort
+) noexcept nogil:
+    ranking.effort += effort
+    if ranking.effort < 1 << 18:
+        return True
+    ranking.effort = 0
+    return goes_on(job.call, 1e6) if work.is_caller else carry_on(job, work, pack, 0)
+
+
 cdef inline bint trace_path(
     const Job* job, Workspace* work, const Pack* pack, Ranking* ranking, Py_ssize_t rank
 ) noexcept nogil:
@@ -114,7 +121,7 @@ cdef inline bint trace_path(
             state = step_back(
                 ranking, rank, step, column_at(job, work, run, step, state), deltas + step * n
             )
-        if step & 255 == 255 and not carry_on(job, work, pack, 256):
+        if not keeps_on(job, work, pack, ranking, n):
             return False
     while rank > 0 and r < ranking.size:
         inherited = ranking.detours[r]
@@ -122,7 +129,9 @@ cdef inline bint trace_path(
             inherited.loss, inherited.parent = detour.loss + inherited.own_loss, rank
             offer(ranking, inherited)
         r += 1
-    return carry_on(job, work, pack, 1 + ranking.size // 4 + run.length // 16)
+        if not keeps_on(job, work, pack, ranking, 1):
+            return False
+    return keeps_on(job, work, pack, ranking, run.length)
 
 
 cdef inline void run_n_best(const Job* job, Workspace* work, const Pack* pack) noexcept nogil:
@@ -130,9 +139,10 @@ cdef inline void run_n_best(const Job* job, Workspace* work, const Pack* pack) n
     cdef const Run* run = &pack.runs[0]
     cdef Py_ssize_t n_paths = job.output.n_columns, rank = 0
     cdef Ranking ranking = Ranking(
-        <Detour*>work.path_states, 1, n_paths, INFINITY if n_paths > 1 else 0
+        <Detour*>work.path_states, 1, n_paths, INFINITY if n_paths > 1 else 0, 0
     )
     ranking.detours[0] = Detour(0, 0, -1, run.length - 1, 0)
     while rank < ranking.size and trace_path(job, work, pack, &ranking, rank):
         job.losses[run.sequence * n_paths + rank] = ranking.detours[rank].loss
         rank += 1
+    carry_on(job, work, pack, run.length)

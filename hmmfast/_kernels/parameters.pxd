@@ -26,13 +26,16 @@ cdef inline double nothing(Weights weights) noexcept nogil:
 
 
 cdef inline double shift_of(Ring* ring, Weights weights) noexcept nogil:
-    """The log of the factor to take out, so that Scaled weights are at most 1."""
-    cdef double largest = -INFINITY
+    """The log of the factor to take out, as encode_rows has it."""
+    cdef double largest = -INFINITY, least = INFINITY
     cdef Py_ssize_t i
-    if Ring is Scaled and weights.is_log:
+    if Ring is not MaxPlus and weights.is_log:
         for i in range(weights.size):
             largest = max(largest, weights.values[i])
-    return largest if largest > -INFINITY else 0
+            least = min(least, weights.values[i]) if weights.values[i] > -INFINITY else least
+    if largest == -INFINITY:
+        return 0
+    return largest if Ring is Scaled else min(max(least, 0), largest)
 
 
 cdef inline void lay_row(

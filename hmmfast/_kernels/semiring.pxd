@@ -243,20 +243,37 @@ cdef inline void_apart exponentiate_rows(
     least[0] = lowest
 
 
+cdef inline vec common_part(const vec* logs, Py_ssize_t n) noexcept nogil:
+    """The number nearest to zero that lies between the least finite log and the largest."""
+    cdef vec least = splat(INFINITY), largest = splat(-INFINITY)
+    cdef Py_ssize_t i
+    for i in range(n):
+        least, largest = lower_unless_infinite(least, logs[i]), vmax(logs[i], largest)
+    return where(less(splat(-INFINITY), largest), vmin(vmax(least, splat(0)), largest), splat(0))
+
+
 cdef inline mask encode_rows(
     Ring* ring, const vec* plain, bint is_log, Py_ssize_t n_rows, Py_ssize_t n, vec* out,
     vec* shifts, Lookahead* ahead
 ) noexcept nogil:
-    """Encode rows of n. Logs that become Scaled lose each row's largest, which goes to `shifts`."""
+    """Encode rows of n. From rows of logs a factor is taken out, whose log goes to `shifts`.
+
+    For Scaled that is the largest. For Wide it is only what all have in common, since the largest
+    may belong to a state that can't be reached, and would cost the others their digits.
+    """
     cdef vec least = splat(0)
-    cdef Py_ssize_t t
+    cdef Py_ssize_t t, i
     if Ring is Scaled and is_log:
         exponentiate_rows(plain, n_rows, n, out, shifts, &least, ahead)
         return less(least, splat(LOG_FAINT))
     fill(shifts, n_rows, 0)
     if Ring is Wide:
         for t in range(n_rows):
-            encode(ring, plain + t * n, is_log, n, out + 2 * t * n, n)
+            if is_log:
+                shifts[t] = common_part(plain + t * n, n)
+            for i in range(n):
+                out[2 * t * n + i] = plain[t * n + i] - shifts[t]
+            encode(ring, out + 2 * t * n, is_log, n, out + 2 * t * n, n)
         return no_lanes()
     else:
         return encode(ring, plain, is_log, n_rows * n, out, 0)

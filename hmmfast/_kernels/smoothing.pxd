@@ -17,18 +17,33 @@ from hmmfast._kernels.lookahead cimport fetch, share_of_rest
 from hmmfast._kernels.packs cimport Pack, is_solo
 from hmmfast._kernels.seams cimport report_posteriors
 from hmmfast._kernels.semiring cimport (
-    Number, Ring, Scaled, choose, is_positive, load, planes, store, tidy, times, to_probability,
-    zero,
+    Number, Ring, Scaled, Wide, choose, is_positive, load, planes, plus, plus_across, reciprocal,
+    store, tidy, times, to_probability, zero,
 )
 from hmmfast._kernels.transitions cimport STEPWISE, Matrix, propagate
 from hmmfast._kernels.vec cimport (
-    Count, Many, copy, equal, less, mask, size_of, splat, vec, vmin, void_apart, where,
+    Count, Many, copy, equal, less, mask, size_of, splat, vec, vmin, void_apart, void_inlined,
+    where,
 )
+
+
+cdef inline void_inlined renormalise(
+    Ring* ring, vec* alpha, const vec* beta, Py_ssize_t width, bint solo
+) noexcept nogil:
+    """Scale alpha so that gamma sums to 1, which rounded exponents no longer see to."""
+    cdef Number mass = zero(ring), x
+    cdef Py_ssize_t j
+    for j in range(width):
+        x = times(ring, load(ring, alpha + j, width), load(ring, beta + j, width))
+        mass = plus(ring, mass, choose(is_positive(ring, x), x, zero(ring)))
+    x = reciprocal(ring, plus_across(ring, mass) if solo else mass)
+    for j in range(width):
+        store(ring, alpha + j, width, times(ring, load(ring, alpha + j, width), x))
 
 
 cdef inline void_apart sweep_back(
     Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
-    Py_ssize_t n_steps, const vec* filtered, vec* emissions, Number closing
+    Py_ssize_t n_steps, vec* filtered, vec* emissions, Number closing
 ) noexcept nogil:
     """Turn a block's emissions into w, given the row of w after it, and put gamma in results."""
     cdef bint solo = is_solo(count, pack)
@@ -55,6 +70,8 @@ cdef inline void_apart sweep_back(
             chosen = equal(pack.last_step, splat(first + t))
             for j in range(width):
                 store(ring, beta + j, width, choose(chosen, closing, load(ring, beta + j, width)))
+        if Ring is Wide and work.is_coarse:
+            renormalise(ring, filtered + t * row, beta, width, solo)
         if Count is Many:
             w = emissions + t * row
         for j in range(width):

@@ -18,7 +18,7 @@ cdef enum:
     BLOCK_BYTES = 16 << 10      # a few blocks share the first-level cache
     MAX_BLOCK_BYTES = 512 << 10
     MAX_BLOCK_CYCLES = 20_000_000  # Ctrl-C is looked for between blocks
-    MAX_LATTICE_BYTES = 32 << 20
+    MAX_LATTICE_BYTES = 8 << 20  # four times that from 128 states on, whose steps cost more to redo
     CHUNK_BYTES = 512 << 10     # of a lattice that is past that limit
     MAX_SPARSE_BY_LANES = 2048  # a row of more states, by lanes, would not stay in cache
 
@@ -74,7 +74,7 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
         row_bytes = layout.width * planes(ring) * sizeof(vec)
         if not goes_back(job):
             layout.chunk = layout.block
-        elif <double>longest[solo] * row_bytes <= MAX_LATTICE_BYTES:
+        elif <double>longest[solo] * row_bytes <= MAX_LATTICE_BYTES * (4 if n >= 128 else 1):
             layout.chunk = max(longest[solo], 1)
         else:  # at the square root, the checkpoints take as much room as a chunk
             layout.chunk = max(
