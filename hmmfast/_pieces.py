@@ -53,11 +53,9 @@ def _run(request: Request, pieces: Integers) -> tuple[Floats, Floats | None, Flo
 
 def _find_margin(request: Request, long: Integers, n_states: int) -> int | None:
     """Try ever longer margins at a few places, for no more than a fifth of a serial run's time."""
-    most = 0.09 * request.batch.longest / min(max(n_states / 8, 1.5), 4)
+    most = 0.09 * request.batch.longest / min(max(n_states / 8, 3), 4)
     probe = replace(request, task="best_score" if request.task in _MAX_PLUS else "score")
-    n_places = 4
-    if n_states <= 8:  # cheap, and too brief to be worth waiting for a core that may be busy
-        n_places, probe.n_threads = 8, 1
+    n_places = 4  # with two margins each, they fill the widest lanes
     sequences = [long.item(i * len(long) // n_places) for i in range(n_places)]
     lengths = request.batch.lengths[sequences].tolist()
     margin = int(min(max(most / 200, 24), 64))  # generous where a second try would cost more
@@ -109,11 +107,11 @@ def _cut(request: Request, long: Integers, n_states: int) -> Integers:
     return pieces
 
 
-def _settle(request: Request, pieces: Integers) -> tuple[Integers, Floats, Floats | None, Floats]:
+def _settle(
+    request: Request, pieces: Integers, repairs_left: int = _MAX_REPAIRS
+) -> tuple[Integers, Floats, Floats | None, Floats]:
     """Run the pieces, joining and running again until all their seams agree."""
     log_prob, statistics, seams = _run(request, pieces)
-    # Statistics are sums, from which a wrong piece can't be taken out: all must run again.
-    repairs_left, redo_all = (1, True) if request.task == "count" else (_MAX_REPAIRS, False)
     while True:
         follows = pieces[:, START] > 0
         joins = follows.copy()
@@ -127,10 +125,15 @@ def _settle(request: Request, pieces: Integers) -> tuple[Integers, Floats, Float
         if not joins.any():
             return pieces, log_prob, statistics, seams
         firsts, lasts = ~joins, ~np.roll(joins, -1)
-        stops, stale = pieces[lasts, STOP], ~lasts[firsts] | redo_all
+        stops, stale = pieces[lasts, STOP], ~lasts[firsts]
         pieces, log_prob, seams = pieces[firsts], log_prob[firsts], seams[firsts]
         pieces[:, STOP] = stops
-        pieces[:, LEAD:] *= 2
+        pieces[stale, LEAD:] *= 2
+        if request.task == "count":
+            # A wrong piece can't be taken out of a sum, so settle the seams first and then count.
+            if repairs_left > 0:
+                pieces = _settle(replace(request, task="smooth", output=None), pieces)[0]
+            return _settle(request, pieces, 0)
         log_prob[stale], statistics, seams[stale] = _run(request, pieces[stale])
         repairs_left -= 1
 
