@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from hmmfast._kernels.lookahead cimport Lookahead, fetch
+from hmmfast._kernels.lookahead cimport Lookahead
 from hmmfast._kernels.packs cimport Pack, Run, Window
 from hmmfast._kernels.vec cimport (
     LANES, load_first, splat, store_between, transpose, vec, vecs_for, void_apart,
@@ -149,8 +149,7 @@ cdef inline void_apart widen_any(
 
 
 cdef inline void interleave(
-    const double** lanes, const Py_ssize_t* stop, Py_ssize_t length, vec* out, Py_ssize_t stride,
-    Lookahead* ahead
+    const double** lanes, const Py_ssize_t* stop, Py_ssize_t length, vec* out, Py_ssize_t stride
 ) noexcept nogil:
     """out[i * stride] = lanes[:][i], with zeros from each lane's `stop` on."""
     cdef Py_ssize_t common = length, i = 0, lane
@@ -158,7 +157,6 @@ cdef inline void interleave(
     for lane in range(LANES):
         common = min(common, stop[lane])
     while i + LANES <= common:
-        fetch(ahead, 2 * LANES)  # a quarter as much as is read
         for lane in range(LANES):
             square[lane] = (<const vec*>(lanes[lane] + i))[0]
         transpose(square)
@@ -221,7 +219,7 @@ cdef inline void_apart read_lanes(
                 widen_any(
                     array.dtype, first, strands.stride, strands.stop[lane], <double*>lanes[lane]
                 )
-        interleave(lanes, strands.stop, strands.length, out + strand, strands.count, window.ahead)
+        interleave(lanes, strands.stop, strands.length, out + strand, strands.count)
 
 
 cdef inline void_apart write_lanes(

@@ -76,7 +76,7 @@ cdef inline Py_ssize_t step_back(
         i = column.sources[k * LANES] if column.sources != NULL else k
         score = delta[i] + column.weights[k * column.stride]
         # As in Viterbi, ties go to the highest state, or at the last step to the lowest.
-        state += (i - state) * ((score > best) | ((score == best) & (column.stride != 0)))
+        state = i if (score > best) | ((score == best) & (column.stride != 0)) else state
         second, best = max(second, min(score, best)), max(score, best)
     if loss + (best - second) < ranking.bound:
         for k in range(column.n_terms):

@@ -171,7 +171,8 @@ cdef inline void_inlined accumulate(
     for u in range(n):
         sums[u] = term(ring, form, matrix, n_states, source, width, first, u, start)
     start += 1
-    if (Form is DenseSolo or Form is DenseInOneVec) and n <= 4 and stop > 1:
+    cdef bint dense = Form is DenseLanes or Form is DenseSolo or Form is DenseInOneVec
+    if dense and 2 * n <= MOST_SUMS - 4 and stop > 1:
         # So few sums would wait on each other, so each is taken in two halves.
         for u in range(n):
             sums[n + u] = term(ring, form, matrix, n_states, source, width, first, u, 1)
