@@ -120,9 +120,13 @@ class Batch:
                 f"or a list of 2-D arrays, but has shape {shape}"
             )
         self.n_features: int = shape[-1]
-        self.form = "padded" if len(shape) == 3 else "single" if lengths is None else "packed"
+        if lengths is None and len(shape) == 2:
+            self.form = "single"
+            self.lengths, self.n_rows, self.longest = _checked_lengths([shape[0]], shape[0], name)
+            return
+        self.form = "padded" if len(shape) == 3 else "packed"
         if lengths is None:
-            lengths = [shape[0]] if len(shape) == 2 else np.full(shape[0], shape[1])
+            lengths = np.full(shape[0], shape[1])
         self.lengths, self.n_rows, self.longest = _checked_lengths(lengths, shape[-2], name)
         if self.form == "packed" and self.n_rows != shape[0]:
             raise ValueError(f"lengths add up to {self.n_rows}, but {name} has {shape[0]} rows")

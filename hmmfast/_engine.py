@@ -157,8 +157,11 @@ def viterbi(
     task: Task = "decode",
 ) -> tuple[Floats, Integers]:
     """The likeliest path."""
-    path = batch.new_output((), np.int64, -1)
-    output = path[..., None] if path.ndim == 2 else path
+    if batch.form == "padded":
+        path = batch.new_output((), np.int64, -1)
+        output = path[..., None]
+    else:
+        path = output = np.empty(batch.n_rows, np.int64)
     return _run(Request(task, chain, emitter, batch, n_threads, output))[0], path
 
 

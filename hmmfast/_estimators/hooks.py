@@ -44,6 +44,8 @@ LATTICES = (
 )
 #: Hooks that are shown all the training data, as one array.
 TRAINING_DATA = ("_init", "_check_and_set_n_features", "_do_estep")
+#: The hook that replaces each `algorithm`.
+DECODERS = {"viterbi": ("_decode_viterbi",), "map": ("_decode_map",)}
 
 Rows = NDArray[Any]
 #: Emissions, log P(X), posteriors, forward lattice, backward lattice.

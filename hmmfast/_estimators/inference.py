@@ -13,7 +13,7 @@ from hmmfast._batch import Batch
 from hmmfast._chain import Chain
 from hmmfast._engine import Emitter
 from hmmfast._estimators import saving
-from hmmfast._estimators.hooks import POSTERIORS, Hooks, Rows, overrides
+from hmmfast._estimators.hooks import DECODERS, POSTERIORS, Hooks, Rows, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
 from hmmfast._estimators.memo import remembered
 from hmmfast._estimators.stream import Forecast, Stream
@@ -24,7 +24,7 @@ from hmmfast._markov import States, Walk
 from hmmfast._model_file import FilePath
 from hmmfast._parameters import Floats
 
-DECODER_ALGORITHMS = frozenset(("viterbi", "map"))
+DECODER_ALGORITHMS = frozenset(DECODERS)
 
 
 class Inference(Hooks):
@@ -178,10 +178,9 @@ class Inference(Hooks):
         if algorithm not in DECODER_ALGORITHMS:
             raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
         batch = self._batch(X, lengths)
-        hook = "_decode_viterbi" if algorithm == "viterbi" else "_decode_map"
-        if overrides(self, (hook,)):
+        if overrides(self, hooks := DECODERS[algorithm]):
             self._checked()
-            log_prob, states = self._decode_through_hooks(batch, hook)
+            log_prob, states = self._decode_through_hooks(batch, *hooks)
         else:
             log_prob, states = self._decode_batch(batch, algorithm)
         return log_prob, batch.split(states)
