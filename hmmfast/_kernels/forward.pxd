@@ -113,6 +113,29 @@ cdef inline Number last_mass(
     return plus_across(ring, result) if solo else result
 
 
+cdef inline vec take_out(
+    Ring* ring, Workspace* work, vec shift, const vec* prior, vec* emission, vec* alpha,
+    Py_ssize_t width
+) noexcept nogil:
+    """Absorb a step's emissions again, less a magnitude, and return the log of what that takes."""
+    cdef Py_ssize_t j
+    for j in range(width):
+        emission[(planes(ring) - 1) * width + j] -= shift
+        absorb(ring, prior + j, emission + j, alpha + j, width)
+    work.is_coarse |= any_lane(less(splat(COARSE), vabs(shift)))
+    return shift if Ring is MaxPlus else nats(shift)
+
+
+cdef inline void_inlined note_ends(
+    Ring* ring, Cursor* cursor, mask ends, Number mass, vec gain, ivec trust
+) noexcept nogil:
+    """Keep the results of the runs that end at this step. Their lanes go on, on dummy data."""
+    cursor.mass = choose(ends, mass, cursor.mass)
+    cursor.last_level = where(ends, cursor.level + (gain + cursor.level_error), cursor.last_level)
+    if Ring is Scaled:
+        cursor.lowest = where(ends, lower(cursor.lowest, mass.value, trust), cursor.lowest)
+
+
 cdef inline void_apart sweep(
     Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, vec* emissions, vec* filtered, vec* predicted
@@ -132,7 +155,8 @@ cdef inline void_apart sweep(
     cdef Matrix matrix = job.forward
     cdef Cursor cursor = work.cursor
     cdef ivec trust = to_integer(where(cursor.faint, splat(0), splat(1)))
-    cdef mask padding = at_most(splat(job.n_states - (width - 1) * LANES), lane_numbers()), chosen
+    cdef mask padding = at_most(splat(job.n_states - (width - 1) * LANES), lane_numbers())
+    cdef mask drifted
     cdef vec steps_left = pack.last_step - <double>first, gain = splat(0), lowest, shift
     cdef vec move_shift = splat(job.move_shift)
     cdef vec drift = splat(INFINITY if job.is_literal else DRIFT)
@@ -183,27 +207,16 @@ cdef inline void_apart sweep(
             cursor.lowest = where(at_most(splat(0), steps_left), lowest, cursor.lowest)
         if (first + t + 1) & (period - 1) == 0:
             cursor.peak = peak_of(ring, alpha, width, solo)
-            chosen = less(drift, vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
-            if Ring is not Scaled and any_lane(chosen):
-                shift = where(chosen, cursor.peak, splat(0))
-                for j in range(width):
-                    emission[row - width + j] -= shift
-                    absorb(ring, prior + j, emission + j, alpha + j, width)
-                work.is_coarse |= any_lane(less(splat(COARSE), vabs(shift)))
-                gain += shift if Ring is MaxPlus else nats(shift)
+            drifted = less(drift, vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
+            if Ring is not Scaled and any_lane(drifted):
+                shift = where(drifted, cursor.peak, splat(0))
+                gain += take_out(ring, work, shift, prior, emission, alpha, width)
         if Count is not Many and filtered != NULL:
             copy(filtered + t * row, alpha, row)
 
         if first + t + 1 >= shortest:
-            chosen = equal(steps_left, splat(0))
             mass = last_mass(ring, job, alpha, width, solo)
-            cursor.mass = choose(chosen, mass, cursor.mass)
-            cursor.last_level = where(
-                chosen, cursor.level + (gain + cursor.level_error), cursor.last_level
-            )
-            if Ring is Scaled:
-                lowest = lower(cursor.lowest, mass.value, trust)
-                cursor.lowest = where(chosen, lowest, cursor.lowest)
+            note_ends(ring, &cursor, equal(steps_left, splat(0)), mass, gain, trust)
         steps_left -= 1.0
 
     if Count is not Many or filtered != NULL:
