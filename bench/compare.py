@@ -25,7 +25,7 @@ from cases import INTERFACES, OPERATIONS, SHAPES, Cell, grid, workload
 from measure import Disagreement, ns_per_step
 from report import Timing
 from sklearn.exceptions import ConvergenceWarning
-from targets import TARGETS, Session
+from targets import TARGETS, Suite
 
 PARTS = ("grid", "accuracy", *TARGETS)
 FULL = {"parts": PARTS, "interfaces": INTERFACES, "states": None, "seconds": 0.12, "longest": 10**8}
@@ -109,10 +109,10 @@ def main() -> None:
     timings = [replace(timing, peak=peak) for timing in timings]
     setting = machine.describe() | {"peak, billion multiply-adds a second": round(peak / 1e9, 1)}
     findings = list(report.summary(timings))
-    session = Session(options.peers, options.seconds, options.longest, machine.CORES)
+    suite = Suite(options.peers, options.seconds, options.longest, machine.CORES)
     for name in (part for part in options.parts if part in TARGETS):
         try:
-            for finding in TARGETS[name](session):
+            for finding in TARGETS[name](suite):
                 print(report.line(finding.row(), [72, 8, 12, 6]), flush=True)
                 findings.append(finding)
         except Disagreement as error:
@@ -138,12 +138,12 @@ def main() -> None:
         "setting": setting,
         "grid": [timing.cell._asdict() | {"ns_per_step": timing.ns} for timing in timings],
         "targets": [finding._asdict() for finding in findings],
-        "growth": session.curves,
+        "growth": suite.curves,
         "accuracy": verdicts,
         "disagreements": disagreements,
     }
     (options.output / "results.json").write_text(json.dumps(results, indent=1))
-    plots.save(options.output, timings, session.curves)
+    plots.save(options.output, timings, suite.curves)
     sys.exit(bool(disagreements))
 
 

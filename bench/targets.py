@@ -29,7 +29,7 @@ COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
 
 
 @dataclass
-class Session:
+class Suite:
     peers: list[str]
     seconds: float
     longest: int  # steps, for growth with length
@@ -80,27 +80,27 @@ def one_way(work: Workload) -> Workload:
     return banded(work, 0, 1).with_params(startprob_=np.eye(work.n_states)[0])
 
 
-def left_to_right(session: Session) -> Findings:
+def left_to_right(suite: Suite) -> Findings:
     """In 2,000 steps the early states sink far below the smallest double."""
     for interface, operation in itertools.product(("functions", "categorical"), OPERATIONS):
         work = one_way(generate(interface, 8, [2000] * 200))
-        yield from session.speedup(f"left to right, {interface}", operation, work, 10)
+        yield from suite.speedup(f"left to right, {interface}", operation, work, 10)
 
 
-def utterances(session: Session) -> Findings:
+def utterances(suite: Suite) -> Findings:
     work = one_way(generate("gaussian13", 8, ragged(100_000)))
     # Each utterance passes through the states in order, and they lie as far apart as phones do.
     means = 4 * work.params["means_"]
     states = np.concatenate([np.arange(n) * 8 // n for n in work.lengths])
     X = means[states] + np.random.default_rng(0).normal(size=work.X.shape)
     work = replace(work.with_params(means_=means), X=X)
-    yield from session.speedup("1,000 utterances, left to right", "em", work, 20)
+    yield from suite.speedup("1,000 utterances, left to right", "em", work, 20)
 
 
-def band(session: Session) -> Findings:
+def band(suite: Suite) -> Findings:
     work = banded(generate("functions", 900, [500]), 15, 15)
     for peer in (DEFAULT, "librosa"):
-        yield from session.speedup("900 states in a band of 31", "viterbi", work, 50, peer)
+        yield from suite.speedup("900 states in a band of 31", "viterbi", work, 50, peer)
 
 
 def other_families() -> Iterator[tuple[str, Workload]]:
@@ -132,36 +132,36 @@ def other_families() -> Iterator[tuple[str, Workload]]:
         )
 
 
-def families(session: Session) -> Findings:
-    if DEFAULT in session.peers:
+def families(suite: Suite) -> Findings:
+    if DEFAULT in suite.peers:
         for what, work in other_families():
             for operation in OPERATIONS:
-                yield from session.speedup(what, operation, work, 10)
+                yield from suite.speedup(what, operation, work, 10)
 
 
-def whole_fit(session: Session) -> Findings:
+def whole_fit(suite: Suite) -> Findings:
     def fit(work: Workload, name: str) -> Callable:
         return lambda: work.new_model(library(name), random_state=0).fit(work.X, work.lengths)
 
     for interface in ("categorical", "gaussian1", "gaussian13"):
         work = generate(interface, 4, [100_000])
-        yield from session.call_speedup(
+        yield from suite.call_speedup(
             f"default fit, 100,000 rows, {interface}", partial(fit, work), 10
         )
 
 
-def sample(session: Session) -> Findings:
+def sample(suite: Suite) -> Findings:
     def draw(work: Workload, name: str) -> Callable:
         return partial(work.load_params(work.new_model(library(name))).sample, 5000, random_state=0)
 
     for interface in ("categorical", "gaussian1", "gaussian13"):
         work = generate(interface, 4, [1])
-        yield from session.call_speedup(f"sample, 5,000 rows, {interface}", partial(draw, work), 10)
+        yield from suite.call_speedup(f"sample, 5,000 rows, {interface}", partial(draw, work), 10)
 
 
-def tiny_calls(session: Session) -> Findings:
+def tiny_calls(suite: Suite) -> Findings:
     def call(operation: str, work: Workload, name: str) -> Callable:
-        checked_job(name, operation, work, session.seconds)
+        checked_job(name, operation, work, suite.seconds)
         if work.estimator:
             model = work.load_params(work.new_model(library(name)))
             return partial(model.score if operation == "score" else model.predict, work.X)
@@ -175,34 +175,34 @@ def tiny_calls(session: Session) -> Findings:
     ):
         work = generate(interface, 4, [20])
         what, target = f"20 steps, {interface}, {operation}", 10 if work.estimator else 0.5
-        yield from session.call_speedup(what, partial(call, operation, work), target)
+        yield from suite.call_speedup(what, partial(call, operation, work), target)
 
 
-def tiny_variational_calls(session: Session) -> Findings:
+def tiny_variational_calls(suite: Suite) -> Findings:
     def call(method: str, work: Workload, name: str) -> Callable:
         return partial(
             getattr(work.load_params(work.new_model(library(name))), method), work.X[:20]
         )
 
-    if DEFAULT in session.peers:
+    if DEFAULT in suite.peers:
         for (what, work), method in itertools.product(other_families(), ("score", "predict")):
             if what.startswith("Variational"):
                 what = f"20 steps, {what}, {method}"
-                yield from session.call_speedup(what, partial(call, method, work), 10)
+                yield from suite.call_speedup(what, partial(call, method, work), 10)
 
 
-def threads(session: Session) -> Findings:
+def threads(suite: Suite) -> Findings:
     unequal = np.geomspace(1, 100_000, 60).astype(int)
     works = {shape: workload("categorical", shape, 16) for shape in SHAPES}
     works["lengths from 1 to 100,000"] = generate("categorical", 16, unequal)
-    counts = sorted({1, 2, *(2**n for n in range(session.cores.bit_length())), session.cores})
+    counts = sorted({1, 2, *(2**n for n in range(suite.cores.bit_length())), suite.cores})
     for (shape, work), operation in itertools.product(works.items(), OPERATIONS):
-        curve = {n: session.ours(operation, work, n) for n in counts}
-        session.curves["threads"][f"{shape}, {operation}"] = curve
+        curve = {n: suite.ours(operation, work, n) for n in counts}
+        suite.curves["threads"][f"{shape}, {operation}"] = curve
         yield Finding(f"two threads against one, {shape}, {operation}", curve[1] / curve[2], 1.8)
 
 
-def unsplittable(session: Session) -> Findings:
+def unsplittable(suite: Suite) -> Findings:
     """What the attempt to cut a chain costs when it never forgets, or does in places only."""
     work = generate("functions", 4, [500_000])
     silent = replace(work, X=np.where(np.arange(500_000)[:, None] // 20_000 % 6 == 1, 0.0, work.X))
@@ -214,72 +214,72 @@ def unsplittable(session: Session) -> Findings:
     }
     for (name, chain), operation in itertools.product(chains.items(), OPERATIONS):
         with mock.patch.object(_pieces, "ALWAYS_WHOLE", len(chain.X)):
-            serial = session.ours(operation, chain)
+            serial = suite.ours(operation, chain)
         what = f"time over that of a serial run, {name}, {operation}"
-        yield Finding(what, session.ours(operation, chain) / serial, 1.3, at_most=True)
+        yield Finding(what, suite.ours(operation, chain) / serial, 1.3, at_most=True)
 
 
-def growth(session: Session) -> Findings:
+def growth(suite: Suite) -> Findings:
     """One sequence of bytes with 8 states. Linear growth is a level time a step."""
     work = generate("categorical", 8, [10**6])
-    lengths = [n for n in (10**4, 10**5, 10**6, 10**7, 10**8) if n <= session.longest]
+    lengths = [n for n in (10**4, 10**5, 10**6, 10**7, 10**8) if n <= suite.longest]
     for operation in ("score", "viterbi", "em"):
-        curve = session.curves["steps"][operation] = {}
+        curve = suite.curves["steps"][operation] = {}
         for n in lengths:
             symbols = np.resize(work.X.astype(np.uint8), (n, 1))
-            curve[n] = session.ours(operation, replace(work, X=symbols, lengths=np.array([n])))
+            curve[n] = suite.ours(operation, replace(work, X=symbols, lengths=np.array([n])))
         what = f"time a step at {n:,} steps over that at 1,000,000, {operation}"
         yield Finding(what, curve[n] / curve[10**6], 1.3, at_most=True)
 
 
-def filtering(session: Session) -> Findings:
+def filtering(suite: Suite) -> Findings:
     for interface, shape, n_states in itertools.product(
         ("categorical", "gaussian13"), SHAPES, (2, 4, 45)
     ):
         what, work = f"{interface}, {shape}, K = {n_states}", workload(interface, shape, n_states)
-        yield extensions.filter_against_smoother(what, work, session.seconds)
-    if DEFAULT in session.peers:
+        yield extensions.filter_against_smoother(what, work, suite.seconds)
+    if DEFAULT in suite.peers:
         for interface in ("categorical", "gaussian1", "gaussian13"):
-            yield extensions.one_step(interface, library(DEFAULT), session.seconds)
+            yield extensions.one_step(interface, library(DEFAULT), suite.seconds)
 
 
-def labels_and_gaps(session: Session) -> Findings:
+def labels_and_gaps(suite: Suite) -> Findings:
     works = {
         f"{interface}, {shape}, K = {n_states}": workload(interface, shape, n_states)
         for interface in ("categorical", "gaussian1", "gaussian13")
         for shape, n_states in zip(SHAPES, (4, 2), strict=True)
     }
-    if DEFAULT in session.peers:
+    if DEFAULT in suite.peers:
         works |= {what: work for what, work in other_families() if "spherical" not in what}
     for what, work in works.items():
-        yield from extensions.labels_and_gaps(what, work, session.seconds)
+        yield from extensions.labels_and_gaps(what, work, suite.seconds)
 
 
-def dask_workers(session: Session) -> Findings:
+def dask_workers(suite: Suite) -> Findings:
     yield from against_threads()
 
 
-def tagging(session: Session) -> Findings:
-    yield from against_tnt(session.seconds)
+def tagging(suite: Suite) -> Findings:
+    yield from against_tnt(suite.seconds)
 
 
-def torch_backend(session: Session) -> Findings:
-    yield from against_autograd(session.seconds)
+def torch_backend(suite: Suite) -> Findings:
+    yield from against_autograd(suite.seconds)
 
 
-def librosa_backend(session: Session) -> Findings:
-    if "librosa" in session.peers:
-        yield from against_librosa(session.seconds)
+def librosa_backend(suite: Suite) -> Findings:
+    if "librosa" in suite.peers:
+        yield from against_librosa(suite.seconds)
 
 
-def command_line(session: Session) -> Findings:
-    yield from against_scripts(session.seconds)
+def command_line(suite: Suite) -> Findings:
+    yield from against_scripts(suite.seconds)
 
 
-def best_and_sampled_paths(session: Session) -> Findings:
-    yield from paths.ten_best(session.seconds)
-    if "dynamax" in session.peers:
-        yield from paths.sampled(session.seconds)
+def best_and_sampled_paths(suite: Suite) -> Findings:
+    yield from paths.ten_best(suite.seconds)
+    if "dynamax" in suite.peers:
+        yield from paths.sampled(suite.seconds)
 
 
 TARGETS = {
