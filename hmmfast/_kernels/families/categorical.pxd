@@ -101,8 +101,17 @@ cdef inline void count_symbols(
 ) noexcept nogil:
     cdef Py_ssize_t n = family.n_states, width = vecs_for(n), t, j, lane
     cdef vec* counts = <vec*>statistics
+    cdef double* row
     cdef vec square[LANES]
     read_symbols(family, window, width, scratch)
+    if n <= LANES // 2:  # too few to be worth transposing
+        for t in range(window.n_rows):
+            for lane in range(LANES):
+                row = <double*>(counts + (<const word*>(scratch + t))[lane])
+                for j in range(LANES // 2):
+                    if j < n:
+                        row[j] += (<const double*>(posteriors + t * n + j))[lane]
+        return
     for t in range(window.n_rows):
         for j in range(width):
             for lane in range(LANES):
