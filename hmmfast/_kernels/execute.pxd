@@ -21,79 +21,97 @@ from hmmfast._kernels.workspace cimport estimate_cycles, new_workspace, size_blo
 cdef extern from * nogil:
     """
     #define fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_RELAXED)
-    static double crowded_until;
+    static double crowded_until, crowding;
     """
     Py_ssize_t fetch_add(Py_ssize_t* counter, Py_ssize_t n)
     # A parallel loop ends only when every thread has had its turn on a core. On a crowded machine
     # that takes whole time slices, so brief jobs then keep to one thread until this time.
     double crowded_until
+    double crowding             # rises with each such wait, and falls with each job that has none
 
 
-cdef struct Progress:
-    Py_ssize_t taken
-    Py_ssize_t done
+cdef struct Share:
+    # The tasks that are one thread's to begin with. Neighbours in memory stay on one core.
+    Py_ssize_t next
+    Py_ssize_t stop
+    Workspace* work
+    char apart[104]
+
+cdef struct Team:
+    Share* shares
+    Py_ssize_t size
+    Py_ssize_t n_done
     double* statistics          # of each task
     double alone                # the seconds that the caller would have needed by itself
 
 
-cdef inline void take_tasks(
-    const Job* job, const Schedule* schedule, Workspace* work, Progress* progress
+cdef inline void do_task(
+    const Job* job, const Schedule* schedule, Workspace* work, Py_ssize_t task
 ) noexcept nogil:
-    """One thread's part: the next task that no other has taken, until there are none."""
-    cdef Py_ssize_t task = fetch_add(&progress.taken, 1), p, stop
-    cdef Py_ssize_t n_taken = 0
-    cdef double began = seconds() if schedule.n_tasks > 1 else 0
+    cdef Py_ssize_t p = schedule.tasks[task], stop = schedule.tasks[task + 1]
     cdef Pack packs[2]
-    while task < schedule.n_tasks:
-        work.statistics = progress.statistics + task * job.n_statistics
-        memset(work.statistics, 0, job.n_statistics * sizeof(double))
-        p, stop = schedule.tasks[task], schedule.tasks[task + 1]
-        describe_pack(schedule, p, &packs[p % 2])
-        while p < stop and job.call.verdict == RUNNING:
-            work.next_pack = NULL
-            if p + 1 < stop:
-                describe_pack(schedule, p + 1, &packs[(p + 1) % 2])
-                work.next_pack = &packs[(p + 1) % 2]
-            job.worker(job, work, &packs[p % 2])
-            p += 1
-        fetch_add(&progress.done, 1)
-        task, n_taken = fetch_add(&progress.taken, 1), n_taken + 1
-    if not work.is_caller or n_taken == schedule.n_tasks == 1:
+    memset(work.statistics, 0, job.n_statistics * sizeof(double))
+    describe_pack(schedule, p, &packs[p % 2])
+    while p < stop and job.call.verdict == RUNNING:
+        work.next_pack = NULL
+        if p + 1 < stop:
+            describe_pack(schedule, p + 1, &packs[(p + 1) % 2])
+            work.next_pack = &packs[(p + 1) % 2]
+        job.worker(job, work, &packs[p % 2])
+        p += 1
+
+
+cdef inline void take_tasks(
+    const Job* job, const Schedule* schedule, Team* team, Py_ssize_t thread
+) noexcept nogil:
+    """One thread's part: its own share, and then whatever is left of the others'."""
+    cdef Workspace* work = team.shares[thread].work
+    cdef Py_ssize_t n_taken = 0, turn, task
+    cdef double began = seconds() if team.size > 1 else 0
+    cdef Share* share
+    for turn in range(team.size):
+        share = &team.shares[(thread + turn) % team.size]
+        task = fetch_add(&share.next, 1)
+        while task < share.stop:
+            work.statistics = team.statistics + task * job.n_statistics
+            do_task(job, schedule, work, task)
+            task, n_taken = fetch_add(&share.next, 1), n_taken + 1
+    fetch_add(&team.n_done, n_taken)
+    if thread > 0 or team.size == 1:
         return
-    progress.alone = (seconds() - began) * schedule.n_tasks / n_taken if n_taken else INFINITY
+    team.alone = (seconds() - began) * schedule.n_tasks / n_taken if n_taken else INFINITY
 
     # Only the calling thread can see Ctrl-C, so it keeps looking while the others finish.
     began = seconds()
-    while fetch_add(&progress.done, 0) < schedule.n_tasks:
+    while fetch_add(&team.n_done, 0) < schedule.n_tasks:
         goes_on(job.call, 1e6)
         if seconds() - began > 0.001:
             usleep(50)
 
 
-cdef inline void run_tasks(
-    const Job* job, const Schedule* schedule, Workspace** spaces, int n_threads
-) noexcept nogil:
+cdef inline void note_wait(double lost) noexcept nogil:
+    """One wait is an accident; several in a row are a crowd."""
+    global crowded_until, crowding
+    crowding = min(crowding + 1, 5) if lost > 1e-3 else crowding / 2
+    if lost > 1e-3 and crowding > 2:
+        crowded_until = seconds() + min(4 * crowding * lost, 0.2)
+
+
+cdef inline void run_tasks(const Job* job, const Schedule* schedule, Team* team) noexcept nogil:
     cdef Py_ssize_t size = job.n_statistics, task, i
-    cdef Progress progress = Progress(
-        0, 0, <double*>allocate(job.call, <double>schedule.n_tasks * size, sizeof(double)), 0
-    )
-    cdef int thread
-    cdef double lost
-    if job.call.verdict != RUNNING:
-        return
-    cdef double began = seconds() if n_threads > 1 else 0
+    cdef double began = seconds() if team.size > 1 else 0
     cdef bint brief = schedule.cycles < 1e8
-    if n_threads == 1 or (brief and began < crowded_until):  # no OpenMP, as a forked child needs
-        take_tasks(job, schedule, spaces[0], &progress)
+    cdef int thread
+    if team.size == 1 or (brief and began < crowded_until):  # no OpenMP, as a forked child needs
+        take_tasks(job, schedule, team, 0)
     else:
-        for thread in prange(n_threads, num_threads=n_threads, schedule="static"):
-            take_tasks(job, schedule, spaces[thread], &progress)
-        lost = seconds() - began - progress.alone
-        if brief and lost > 1e-3:
-            (&crowded_until)[0] = seconds() + min(10 * lost, 0.2)
+        for thread in prange(team.size, num_threads=team.size, schedule="static"):
+            take_tasks(job, schedule, team, thread)
+        if brief:
+            note_wait(seconds() - began - team.alone)
     for task in range(schedule.n_tasks):
         for i in range(size):
-            job.statistics[i] += progress.statistics[task * size + i]
+            job.statistics[i] += team.statistics[task * size + i]
 
 
 cdef inline void run_in_ring(
@@ -106,11 +124,19 @@ cdef inline void run_in_ring(
     if job.call.verdict != RUNNING or not make_schedule(schedule, job):
         return
     size_blocks(ring, job, schedule.longest)
-    n_threads = min(n_threads, schedule.n_tasks)
-    cdef Workspace** spaces = <Workspace**>allocate(job.call, n_threads, sizeof(Workspace*))
-    for i in range(n_threads if spaces else 0):
-        spaces[i] = new_workspace(ring, job, schedule.longest, i == 0)
-    run_tasks(job, schedule, spaces, n_threads)
+    cdef Team team
+    team.size, team.n_done = min(n_threads, schedule.n_tasks), 0
+    team.shares = <Share*>allocate(job.call, team.size, sizeof(Share))
+    team.statistics = <double*>allocate(
+        job.call, <double>schedule.n_tasks * job.n_statistics, sizeof(double)
+    )
+    for i in range(team.size if team.shares else 0):
+        team.shares[i].next = i * schedule.n_tasks // team.size
+        team.shares[i].stop = (i + 1) * schedule.n_tasks // team.size
+        team.shares[i].work = new_workspace(ring, job, schedule.longest, i == 0)
+    if job.call.verdict != RUNNING:
+        return
+    run_tasks(job, schedule, &team)
 
     if Ring is Scaled and job.wants_counts and job.forward.structure == DENSE:
         for j in range(job.n_states):  # see add_counts

@@ -144,7 +144,8 @@ cdef inline void_apart sweep(
 
     Each step's rescaling is folded into its emissions, where the pass back finds it.
     """
-    cdef bint solo = is_solo(count, pack), shifted = not job.from_table, rescales
+    cdef bint solo = is_solo(count, pack), shifted = not job.from_table, rescales, wants_peak
+    cdef bint floored = Count is Many and has_floor(job)
     cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
     cdef Py_ssize_t shortest = pack.shortest, t, j
     # A few steps can't take alpha far up, and the check sees to it if they take it too far down.
@@ -177,7 +178,7 @@ cdef inline void_apart sweep(
             propagate(ring, count, &matrix, solo, alpha, prior)
             if Ring is not MaxPlus:
                 gain += move_shift
-            elif Count is Many and has_floor(job):
+            elif floored:
                 for j in range(width):
                     prior[j] = vmax(cursor.peak + job.chain.floor, prior[j])
         if predicted != NULL:
@@ -205,7 +206,11 @@ cdef inline void_apart sweep(
         # The start is a prior too, but only log alpha would show that it was flushed.
         if Ring is Scaled and (first + t > 0 or job.task == FORWARD):
             cursor.lowest = where(at_most(splat(0), steps_left), lowest, cursor.lowest)
-        if (first + t + 1) & (period - 1) == 0:
+        if Ring is MaxPlus:  # all scores have drifted only if the first has
+            wants_peak = floored or any_lane(less(drift, vabs(alpha[0])))
+        else:
+            wants_peak = (first + t + 1) & (period - 1) == 0
+        if wants_peak:
             cursor.peak = peak_of(ring, alpha, width, solo)
             drifted = less(drift, vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
             if Ring is not Scaled and any_lane(drifted):

@@ -15,7 +15,7 @@ from hmmfast._kernels.vec cimport LANES, load_strided
 cdef enum:
     MAX_TASKS = 256
     TASK_CYCLES = 100_000       # less would not pay for waking a thread
-    SORT_WINDOW = 4096          # runs of like length are looked for this nearby in memory
+    SORT_WINDOW = 1024          # runs of like length are looked for this nearby in memory
 
 cdef struct Piece:
     # A row of the table that _pieces.py makes: its own steps, and the margins that it asks for.

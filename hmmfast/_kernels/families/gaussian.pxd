@@ -12,7 +12,7 @@ from hmmfast._kernels.family cimport ROW_TILE, Family, take_parameters
 from hmmfast._kernels.lookahead cimport Lookahead, fetch
 from hmmfast._kernels.packs cimport Window
 from hmmfast._kernels.products cimport Factor, add_products, add_sums
-from hmmfast._kernels.vec cimport any_lane, equal, fill, splat, total, vec, vmax, void_apart
+from hmmfast._kernels.vec cimport any_lane, equal, fill, splat, total, vec, vmax, vmin, void_apart
 
 
 cdef enum:
@@ -128,13 +128,20 @@ cdef inline bint evaluate_gaussians(
     Covariance* covariance, const Family* family, const Window* window, vec* memory, vec* out
 ) noexcept nogil:
     cdef Scratch scratch = read_features(family, window, memory)
-    cdef Py_ssize_t n = family.n_components
+    cdef Py_ssize_t n = family.n_components, t
     component_densities(
         covariance, family, scratch, window.n_rows, out if n == 1 else scratch.components
     )
     if n > 1:
         mix_components(family, scratch, window.n_rows, out)
-    return all_finite(scratch.x, window.n_rows * family.data.n_columns)
+    # A feature that is not finite leaves every state impossible, which is quicker to look for.
+    cdef vec least = splat(0)
+    for t in range(window.n_rows):
+        least = vmin(out[t * family.n_states], least)
+    return (
+        not any_lane(equal(least, splat(-INFINITY)))
+        or all_finite(scratch.x, window.n_rows * family.data.n_columns)
+    )
 
 
 cdef inline const vec* share_out(
