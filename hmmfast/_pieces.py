@@ -73,7 +73,7 @@ def _find_margin(request: Request, long: Integers, n_states: int) -> int | None:
         if gap <= _AGREEMENT:
             return wider
         # The gap shrinks geometrically.
-        growth = 1.25 * math.log(_AGREEMENT) / math.log(gap) if gap < 0.01 else 3
+        growth = 1.25 * math.log(_AGREEMENT) / math.log(gap) if gap < 0.01 else 2.2
         if gap < 1e-5:  # near enough to tell
             return max(math.ceil(margin * growth), wider)
         margin = math.ceil(margin * min(growth, 6))
@@ -87,6 +87,8 @@ def _cut(request: Request, long: Integers, n_states: int) -> Integers:
     if request.task == "sample":  # drawn paths meet later than distributions do
         assert request.output is not None
         margin *= 1 + n_states // 8 + request.output.shape[1].bit_length() // 2
+    elif request.task == "count" and total > 1000 * margin:  # one bad seam of many redoes them all
+        margin = margin * 3 // 2
     if margin:
         size = max(32 * margin, total // 128)
         if request.task in _TWO_PASS:
