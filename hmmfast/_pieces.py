@@ -93,7 +93,8 @@ def _cut(request: Request, long: Integers, n_states: int) -> Integers:
         size = max(32 * margin, total // 128)
         if request.task in _TWO_PASS:
             # A lattice had best stay in cache. The seams' records have to fit in memory too.
-            size = min(max(16 * margin, (1 << 13) // n_states), _kept_steps(n_states) - 3 * margin)
+            roomy = min(_kept_steps(n_states), (3 << 16) // n_states) - 2 * margin
+            size = min(max(16 * margin, (1 << 13) // n_states), roomy)
             size = max(size, 5 * margin, total // min(1 << 14, (1 << 19) // n_states + 1))
         # Sixteen pieces fill the widest lanes of two cores.
         size = max(-(-total // (16 * -(-total // (16 * size)))), margin)
