@@ -32,7 +32,6 @@ cdef struct Family:
     Py_ssize_t n_states
     Py_ssize_t n_components     # a state
     Py_ssize_t scratch_per_row  # in vecs
-    Py_ssize_t n_statistics
     double cycles_per_row       # a rough cost, to share out the work
     const double* parameters[5]
     # A family of symbols gives its probabilities (n_states, n_symbols) as parameters[0]. The
