@@ -12,6 +12,7 @@ from hmmfast import _rows
 from hmmfast._batch import Array, Batch, real_array
 from hmmfast._estimators.categorical import BaseCategoricalHMM
 from hmmfast._estimators.records import states
+from hmmfast._kernels import batches
 
 Work = Callable[..., Any]
 
@@ -98,4 +99,4 @@ def scores(batch: Batch, model: Any) -> Array:
 
 def paths(batch: Batch, model: Any) -> list[Array]:
     """`states`, an array a sequence."""
-    return np.split(states(batch, model), batch.lengths.cumsum()[:-1])
+    return batches.cut(states(batch, model), batch.lengths, 0)
