@@ -52,7 +52,7 @@ endif
 
 # Each module's source, and its flags. The driver is compiled once for each instruction set.
 modules = {}
-foreach name : ['attributes', 'batches', 'cpu', 'lattice', 'spelling']
+foreach name : ['attributes', 'batches', 'cpu']
   modules += {name: [name, []]}
 endforeach
 foreach name, flags : instruction_sets
@@ -70,6 +70,17 @@ foreach name, module : modules
     dependencies: dependencies,
     install: true,
     subdir: 'hmmfast/_kernels',
+  )
+endforeach
+
+foreach name : ['_candidates', '_spelling']
+  py.extension_module(
+    name, 'hmmfast/tagging' / name + '.pyx',
+    cython_args: cython_args,
+    c_args: c_args,
+    dependencies: dependencies,
+    install: true,
+    subdir: 'hmmfast/tagging',
   )
 endforeach
 

@@ -22,7 +22,7 @@ from report import Finding
 from tagger import against_tnt
 
 import hmmfast
-from hmmfast import _pieces
+from hmmfast._inference import pieces as _pieces
 
 Findings = Iterator[Finding]
 COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")

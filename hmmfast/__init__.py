@@ -5,7 +5,7 @@ The functions here take emission log-likelihoods and load NumPy only. The estima
 """
 
 from hmmfast._alias import install_as_hmmlearn
-from hmmfast._functions import (
+from hmmfast._inference.functions import (
     Backward,
     BestPath,
     BestPaths,

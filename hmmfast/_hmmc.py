@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from hmmfast import _engine
-from hmmfast._batch import Batch
-from hmmfast._chain import Chain
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.chain import Chain
 from hmmfast._markov import dense
 from hmmfast._parameters import Floats, log
 
@@ -35,7 +35,7 @@ def _run(
 ) -> tuple[float, Any]:
     chain = weighted_chain(startprob, transmat)
     batch = given_emissions(np.asarray(log_frameprob), chain.n_states)
-    log_prob, result = recursion(chain, _engine.GIVEN, batch)
+    log_prob, result = recursion(chain, engine.GIVEN, batch)
     return float(log_prob[0]), result
 
 
@@ -43,12 +43,12 @@ def forward_log(
     startprob: ArrayLike, transmat: Any, log_frameprob: ArrayLike
 ) -> tuple[float, Floats]:
     """log P(o₁..o_T), and the (T, K) lattice log P(o₁..o_t, state_t)."""
-    return _run(_engine.forward, startprob, transmat, log_frameprob)
+    return _run(engine.forward, startprob, transmat, log_frameprob)
 
 
 def backward_log(startprob: ArrayLike, transmat: Any, log_frameprob: ArrayLike) -> Floats:
     """The (T, K) lattice log P(o_t+1..o_T given state_t)."""
-    lattice: Floats = _run(_engine.backward, startprob, transmat, log_frameprob)[1]
+    lattice: Floats = _run(engine.backward, startprob, transmat, log_frameprob)[1]
     return lattice
 
 
@@ -56,14 +56,14 @@ def viterbi(
     startprob: ArrayLike, transmat: Any, log_frameprob: ArrayLike
 ) -> tuple[float, NDArray[np.intp]]:
     """The log-probability of the likeliest path, and its (T,) states."""
-    return _run(_engine.viterbi, startprob, transmat, log_frameprob)
+    return _run(engine.viterbi, startprob, transmat, log_frameprob)
 
 
 def forward_scaling(
     startprob: ArrayLike, transmat: Any, frameprob: ArrayLike
 ) -> tuple[float, Floats, Floats]:
     """log P(o₁..o_T), (T, K) P(state_t given o₁..o_t), and (T,) 1 / P(o_t given the past)."""
-    log_prob, filtered = _run(_engine.filtered, startprob, transmat, log(frameprob))
+    log_prob, filtered = _run(engine.filtered, startprob, transmat, log(frameprob))
     if log_prob == -np.inf:
         raise ValueError("frameprob gives the sequence probability zero; it may have underflowed")
     predicted = np.vstack([startprob, filtered @ dense(transmat)])[:-1]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._chain import sum_tolerance
+from hmmfast._inference.chain import sum_tolerance
 
 Floats = NDArray[np.float64]
 

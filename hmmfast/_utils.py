@@ -4,12 +4,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast import _rows
-from hmmfast._batch import Batch
 from hmmfast._families.covariance import (
     from_template as distribute_covar_matrix_to_match_covariance_type,
 )
 from hmmfast._families.covariance import to_stored as _validate_covars
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
 from hmmfast._kl_divergence import logdet
 
 __all__ = [

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast import _engine
-from hmmfast._batch import Array, Batch, real_array
-from hmmfast._chain import Chain
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Array, Batch, real_array
+from hmmfast._inference.chain import Chain
 
 try:
     from librosa.util.exceptions import ParameterError as _HostError
@@ -90,7 +90,7 @@ def _decode(log_start: Array, log_trans: Array, log_emit: Array) -> tuple[Array,
     rows = log_emit.reshape(np.prod(channels, dtype=int), n_states, n_steps).swapaxes(1, 2)
     chain = Chain(log_start, log_trans, log=True, names=("p_init", "transition"))
     # Entries equal to the least cost no time: lifted zeros, or all that surrounds a self-loop.
-    logp, paths = _engine.viterbi_literally(chain, Batch(rows), float(chain.values.min()))
+    logp, paths = engine.viterbi_literally(chain, Batch(rows), float(chain.values.min()))
     return paths.astype(np.uint16).reshape(*channels, n_steps), logp.reshape(channels)
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast import _engine
-from hmmfast._batch import Batch
 from hmmfast._families.gaussian import Gaussian
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Batch
 from hmmfast._parameters import Floats
 
 __all__ = ["log_multivariate_normal_density"]
@@ -31,4 +31,4 @@ def log_multivariate_normal_density(
     family = Gaussian(means, covars, covariance_type, len(np.asarray(means)), missing=False)
     batch = Batch(np.asarray(X))
     family.check_columns(batch)
-    return _engine.log_emissions(family.emitter, batch)
+    return engine.log_emissions(family.emitter, batch)

@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hmmfast import _engine
-from hmmfast._batch import Array, Batch
-from hmmfast._chain import Chain
-from hmmfast._functions import _prepare
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Array, Batch
+from hmmfast._inference.chain import Chain
+from hmmfast._inference.functions import _prepare
 
 try:
     import torch
@@ -41,7 +41,7 @@ class _Score(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(lengths: Tensor | None, *weights: Tensor) -> Tensor:
         chain, batch = _problem(weights, lengths)
-        log_prob = _engine.score(chain, _engine.GIVEN, batch, torch.get_num_threads())
+        log_prob = engine.score(chain, engine.GIVEN, batch, torch.get_num_threads())
         dtype = weights[0].dtype
         for tensor in weights[1:]:
             dtype = torch.promote_types(dtype, tensor.dtype)
@@ -68,9 +68,9 @@ class _Counts(torch.autograd.Function):  # type: ignore[misc]
         chain, batch = _problem(weights, lengths)
         shares = _array(upstream).reshape(-1)
         if not np.isfinite(shares).all():  # as a loss may well make them, out of a -inf
-            shares = np.where(_engine.score(chain, _engine.GIVEN, batch) > -np.inf, shares, 0)
-        _, start, trans, _, probs = _engine.expect(
-            chain, _engine.GIVEN, batch, torch.get_num_threads(), keep_probs=True, weights=shares
+            shares = np.where(engine.score(chain, engine.GIVEN, batch) > -np.inf, shares, 0)
+        _, start, trans, _, probs = engine.expect(
+            chain, engine.GIVEN, batch, torch.get_num_threads(), keep_probs=True, weights=shares
         )
         assert probs is not None
         with np.errstate(invalid="ignore"):  # a loss scaler counts on inf and NaN passing through

@@ -6,7 +6,7 @@ from problems import RAGGED, left_to_right, per_step, random_problem, with_dead_
 from scipy import sparse
 
 import hmmfast
-from hmmfast._chain import MAX_SPARSE_STATES, MAX_STATES
+from hmmfast._inference.chain import MAX_SPARSE_STATES, MAX_STATES
 
 START, TRANS, LOG_EMIT = np.array([0.6, 0.4]), np.array([[0.7, 0.3], [0.4, 0.6]]), np.zeros((6, 2))
 NAN, INF = np.nan, np.inf

@@ -97,7 +97,7 @@ def test_cutting_a_sequence_does_not_change_its_samples(name, monkeypatch):
     problem = problems.problem_named(name)
     cut = problem.run("sample_paths", n=3, rng=2)
     assert_array_equal(problem.run("sample_paths", n=3, rng=2, n_threads=1), cut)
-    monkeypatch.setattr(hmmfast._pieces, "ALWAYS_WHOLE", 10**9)
+    monkeypatch.setattr(hmmfast._inference.pieces, "ALWAYS_WHOLE", 10**9)
     assert_array_equal(problem.run("sample_paths", n=3, rng=2), cut)
 
 

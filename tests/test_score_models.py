@@ -5,7 +5,7 @@ import pytest
 from models import LENGTHS, by_hand, data
 
 import hmmfast
-from hmmfast._batch import Batch
+from hmmfast._inference.batch import Batch
 
 
 def test_a_column_a_model_from_one_layout(monkeypatch):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hmmfast._batch import Array
+from hmmfast._inference.batch import Array
 
 #: The values that a reader yields at a time.
 BLOCK_VALUES = 2**20

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hmmfast._batch import Array, Batch
 from hmmfast._cli import piecewise
 from hmmfast._cli.chunks import Chunk, LongSequence, alone
 from hmmfast._cli.messages import CommandError, counted, say
 from hmmfast._cli.models import Job
 from hmmfast._cli.writers import INTEGER, TABLES, TEXT, check_output, output_format, table_writer
 from hmmfast._estimators.records import states
+from hmmfast._inference.batch import Array, Batch
 
 _FIELDS = {"sequence": TEXT, "start": INTEGER, "end": INTEGER, "state": INTEGER}
 

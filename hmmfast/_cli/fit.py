@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmfast import hmm
-from hmmfast._batch import Array
 from hmmfast._cli.alphabet import MISSING, Alphabet
 from hmmfast._cli.chunks import gathered
 from hmmfast._cli.messages import CommandError, counted, listed, progress, say
@@ -18,6 +17,7 @@ from hmmfast._cli.readers.fasta import Records
 from hmmfast._cli.readers.source import Source, open_source
 from hmmfast._cli.writers import check_output
 from hmmfast._em import ConvergenceMonitor
+from hmmfast._inference.batch import Array
 
 _MOST_ITERATIONS = 2000
 #: On large data a start stops at this many rows × states × iterations, if that is enough iterations

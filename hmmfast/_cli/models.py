@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import hmmfast
-from hmmfast._batch import Array
 from hmmfast._cli.alphabet import BASES, MISSING, Alphabet
 from hmmfast._cli.chunks import Chunk, LongSequence, whole_sequences
 from hmmfast._cli.messages import CommandError, listed, say
@@ -16,6 +15,7 @@ from hmmfast._cli.readers.fasta import Records
 from hmmfast._cli.readers.layout import folded
 from hmmfast._cli.readers.source import open_source
 from hmmfast._families.categorical import Categorical
+from hmmfast._inference.batch import Array
 from hmmfast.hmm import CategoricalHMM, MultinomialHMM, PoissonHMM
 from hmmfast.tagging import Tagger
 

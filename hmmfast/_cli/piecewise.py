@@ -7,9 +7,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from hmmfast import _engine
-from hmmfast._batch import Array, Batch
-from hmmfast._chain import Chain
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Array, Batch
+from hmmfast._inference.chain import Chain
 
 _LATTICE_ENTRIES = 2**21
 
@@ -28,7 +28,7 @@ class Carry:
         self._last_row: Array | None = None
         self.log_prob = 0.0
 
-    def problem(self, log_start: Array, rows: Array) -> tuple[Chain, _engine.Emitter, Batch]:
+    def problem(self, log_start: Array, rows: Array) -> tuple[Chain, engine.Emitter, Batch]:
         """The engine's arguments for a piece."""
         _, emitter, batch = self._model._problem(Batch(rows))
         self._chain.start = log_start
@@ -52,7 +52,7 @@ class Carry:
         chain, emitter, batch = self.problem(self._log_start, piece)
         (log_prob,), lattice = self._recursion(chain, emitter, batch)
         self.log_prob += log_prob  # and out of the next start, whose entries stay small and precise
-        emitted = _engine.log_emissions(emitter, Batch(batch.arrays[0][-1:]))[0]
+        emitted = engine.log_emissions(emitter, Batch(batch.arrays[0][-1:]))[0]
         with np.errstate(invalid="ignore"):
             self._log_start = np.where(emitted > -np.inf, lattice[-1] - log_prob - emitted, -np.inf)
 
@@ -63,7 +63,7 @@ def viterbi(model: Any, parts: Iterable[Array]) -> Iterator[tuple[Array, Array]]
     Going forward leaves each piece's best scores at its start. Going back, each piece is decoded
     from those, with its last state fixed to the first of the piece after it.
     """
-    carry = Carry(model, _engine.best_prefixes)
+    carry = Carry(model, engine.best_prefixes)
     with tempfile.TemporaryFile() as file:
         pieces = [_put(file, piece) for rows in parts for piece in carry.advance(rows)]
         paths, end = [], None
@@ -72,10 +72,10 @@ def viterbi(model: Any, parts: Iterable[Array]) -> Iterator[tuple[Array, Array]]
             path = np.full(len(rows), -1, np.min_scalar_type(-len(log_start) - 1))
             if carry.log_prob > -np.inf:
                 chain, emitter, batch = carry.problem(log_start, rows)
-                log_emit = _engine.log_emissions(emitter, batch)
+                log_emit = engine.log_emissions(emitter, batch)
                 if end is not None:
                     log_emit[-1, np.arange(chain.n_states) != end] = -np.inf
-                path[:] = _engine.viterbi(chain, _engine.GIVEN, Batch(log_emit))[1]
+                path[:] = engine.viterbi(chain, engine.GIVEN, Batch(log_emit))[1]
                 end = path[0]
             paths.append(_put(file, path))
         for n, (piece, place) in enumerate(zip(pieces, reversed(paths), strict=True)):

@@ -10,10 +10,10 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from hmmfast._batch import Array
 from hmmfast._cli.alphabet import Alphabet
 from hmmfast._cli.chunks import Chunk
 from hmmfast._cli.messages import CommandError
+from hmmfast._inference.batch import Array
 from hmmfast._model_file import replacing
 
 _PANELS, _LINES, _LEGEND, _POINTS = 4, 6, 20, 4000

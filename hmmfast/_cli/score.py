@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hmmfast import _engine
-from hmmfast._batch import Array
 from hmmfast._cli.chunks import Chunk, LongSequence
 from hmmfast._cli.messages import CommandError
 from hmmfast._cli.models import Job
@@ -21,6 +19,8 @@ from hmmfast._cli.writers import (
     output_format,
     table_writer,
 )
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Array
 
 
 def run(args: Namespace) -> None:
@@ -67,7 +67,7 @@ def _score(job: Job, chunk: Chunk) -> Array:
 
 
 def _score_long(job: Job, sequence: LongSequence) -> tuple[Array, Array]:
-    carries, length = [Carry(model, _engine.forward) for model in job.models], 0
+    carries, length = [Carry(model, engine.forward) for model in job.models], 0
     for rows in sequence.pieces:
         length += len(rows)
         for n, carry in enumerate(carries):

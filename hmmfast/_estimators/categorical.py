@@ -7,8 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 
-from hmmfast import _rows
-from hmmfast._batch import Batch
 from hmmfast._em import Statistics
 from hmmfast._estimators.hooks import Rows
 from hmmfast._estimators.inputs import Observations, as_batch, check_integer
@@ -18,6 +16,8 @@ from hmmfast._estimators.variational import VariationalBaseHMM, random_counts
 from hmmfast._families import categorical
 from hmmfast._families.categorical import MAX_SYMBOLS, Categorical
 from hmmfast._families.family import Family
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
 from hmmfast._kl_divergence import expected_log
 from hmmfast._parameters import Floats, broadcast, dirichlet_mode
 

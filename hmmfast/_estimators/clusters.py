@@ -12,10 +12,10 @@ from sklearn.cluster import KMeans
 from sklearn.utils import check_random_state
 from threadpoolctl import ThreadpoolController
 
-from hmmfast import _rows
-from hmmfast._batch import Batch
 from hmmfast._estimators.starts import Start
 from hmmfast._families.gaussian import refuse_non_finite
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
 from hmmfast._markov import visits
 from hmmfast._parameters import Floats, ratio_or
 

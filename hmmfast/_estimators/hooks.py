@@ -17,14 +17,16 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from hmmfast import _engine, _hmmc, _rows
-from hmmfast._batch import Batch
-from hmmfast._chain import Chain
+from hmmfast import _hmmc
 from hmmfast._em import Statistics, add_statistics
 from hmmfast._estimators.inputs import Observations, as_batch
 from hmmfast._estimators.known import Known, Labels
 from hmmfast._estimators.totals import impossible
 from hmmfast._families.family import Family
+from hmmfast._inference import engine
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.chain import Chain
 from hmmfast._kernels.attributes import overrides as overrides
 from hmmfast._markov import States, Walk
 from hmmfast._parameters import Floats, check_sums_to_one
@@ -170,7 +172,7 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
             raise NotImplementedError(f"{type(self).__name__} must override {hook}")
         batch = self._batch(X)
         family.check_columns(batch)
-        return _engine.log_emissions(family.emitter, batch, self.n_threads)
+        return engine.log_emissions(family.emitter, batch, self.n_threads)
 
     def _emissions_through_hooks(self, batch: Batch, hook: Callable[[Rows], Floats]) -> Batch:
         """The log-likelihoods that `hook` gives, a sequence at a time, for the engine to take."""
@@ -228,7 +230,7 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         ends = np.cumsum(batch.lengths[batch.lengths > 0])[:-1]
         forward, backward = (
             np.split(recursion(chain, emitter, batch, self.n_threads)[1], ends)
-            for recursion in (_engine.forward, _engine.backward)
+            for recursion in (engine.forward, engine.backward)
         )
         return np.concatenate([*map(self._hooked_posteriors, forward, backward)])
 
@@ -240,8 +242,8 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
             allowed = _agrees_with(self._sequence_states, self.n_components)
             log_frameprob = np.where(allowed, log_frameprob, -np.inf)
         batch = _hmmc.given_emissions(log_frameprob, self.n_components)
-        log_prob, forward = _engine.forward(chain, _engine.GIVEN, batch, self.n_threads)
-        _, backward = _engine.backward(chain, _engine.GIVEN, batch, self.n_threads)
+        log_prob, forward = engine.forward(chain, engine.GIVEN, batch, self.n_threads)
+        _, backward = engine.backward(chain, engine.GIVEN, batch, self.n_threads)
         with np.errstate(invalid="ignore"):  # the caller refuses an impossible sequence
             posteriors = self._hooked_posteriors(forward, backward)
         return log_frameprob, float(log_prob[0]), posteriors, forward, backward
@@ -270,7 +272,7 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
 
     def _emission_statistics(self, family: Family, batch: Batch, posteriors: Floats) -> Statistics:
         family.check_columns(batch)
-        sums = _engine.emission_statistics(family.emitter, batch, posteriors, self.n_threads)
+        sums = engine.emission_statistics(family.emitter, batch, posteriors, self.n_threads)
         return family.statistics(sums)
 
     def _accumulate_sufficient_statistics_log(

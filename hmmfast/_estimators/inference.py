@@ -8,10 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from hmmfast import _engine, _hmmc, _markov
-from hmmfast._batch import Batch
-from hmmfast._chain import Chain
-from hmmfast._engine import Emitter
+from hmmfast import _hmmc, _markov
 from hmmfast._estimators import saving
 from hmmfast._estimators.hooks import DECODERS, POSTERIORS, Hooks, Rows, overrides
 from hmmfast._estimators.inputs import Observations, check_integer
@@ -19,7 +16,11 @@ from hmmfast._estimators.memo import remembered
 from hmmfast._estimators.stream import Forecast, Stream
 from hmmfast._estimators.totals import joint_log_prob, possible_total, summed
 from hmmfast._families.family import Family
-from hmmfast._functions import BestPaths
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.chain import Chain
+from hmmfast._inference.engine import Emitter
+from hmmfast._inference.functions import BestPaths
 from hmmfast._markov import States, Walk
 from hmmfast._model_file import FilePath
 from hmmfast._parameters import Floats
@@ -67,7 +68,7 @@ class Inference(Hooks):
         ndarray of shape (n_sequences,)
             ``-inf`` for an impossible sequence, and 0 for an empty one.
         """
-        return _engine.score(*self._problem(self._batch(X, lengths)), self.n_threads)
+        return engine.score(*self._problem(self._batch(X, lengths)), self.n_threads)
 
     def score_samples(self, X: Observations, lengths: ArrayLike | None = None) -> tuple[float, Any]:
         """Compute `score` and `predict_proba` in one pass. The arguments are those of `score`.
@@ -110,7 +111,7 @@ class Inference(Hooks):
         """
         batch = self._batch(X, lengths)
         problem = self._problem(batch)
-        log_probs, probs = _engine.filtered(*problem, self.n_threads)
+        log_probs, probs = engine.filtered(*problem, self.n_threads)
         possible_total(log_probs, *problem)
         return batch.split(probs)
 
@@ -214,9 +215,9 @@ class Inference(Hooks):
         """
         batch = self._batch(X, lengths)
         problem = self._problem(batch)
-        log_probs, paths = _engine.best_paths(*problem, n, self.n_threads)
+        log_probs, paths = engine.best_paths(*problem, n, self.n_threads)
         if not all(map(len, log_probs)):
-            possible_total(_engine.score(*problem, self.n_threads), *problem)
+            possible_total(engine.score(*problem, self.n_threads), *problem)
         if batch.form == "single":
             return BestPaths(log_probs[0], paths[0])
         return BestPaths(log_probs, paths)
@@ -255,7 +256,7 @@ class Inference(Hooks):
         if seed is None or isinstance(seed, np.random.RandomState):
             seed = check_random_state(seed).randint(2**63, dtype=np.int64)
         rng = np.random.default_rng(seed)
-        log_probs, paths = _engine.sample_paths(*problem, n, rng, self.n_threads)
+        log_probs, paths = engine.sample_paths(*problem, n, rng, self.n_threads)
         possible_total(log_probs, *problem)
         return paths[0] if batch.form == "single" else paths
 
@@ -341,7 +342,7 @@ class Inference(Hooks):
         chain, family = self._checked()
         if family is None or overrides(self, self._emission_hooks):
             given = self._emissions_through_hooks(batch, self._compute_log_likelihood)
-            return chain, _engine.GIVEN, given
+            return chain, engine.GIVEN, given
         family.check_columns(batch)
         return chain, family.emitter, batch
 
@@ -352,12 +353,12 @@ class Inference(Hooks):
         batch = self._batch(X, lengths)
         chain, emitter, emitted = self._problem(batch)
         if not compute_posteriors:
-            return summed(_engine.score(chain, emitter, emitted, self.n_threads)), None
+            return summed(engine.score(chain, emitter, emitted, self.n_threads)), None
         log_probs, posteriors = self._smooth_batch(chain, emitter, emitted)
         return summed(log_probs), batch.split(posteriors)
 
     def _smooth_batch(self, chain: Chain, emitter: Emitter, batch: Batch) -> tuple[Floats, Floats]:
-        log_probs, posteriors = _engine.posteriors(chain, emitter, batch, self.n_threads)
+        log_probs, posteriors = engine.posteriors(chain, emitter, batch, self.n_threads)
         possible_total(log_probs, chain, emitter, batch)
         if overrides(self, POSTERIORS):
             posteriors = self._posteriors_through_hooks(chain, emitter, batch)
@@ -366,9 +367,9 @@ class Inference(Hooks):
     def _decode_batch(self, batch: Batch, algorithm: str) -> tuple[float, States]:
         chain, emitter, batch = self._problem(batch)
         if algorithm == "viterbi":
-            log_probs, states = _engine.viterbi(chain, emitter, batch, self.n_threads)
+            log_probs, states = engine.viterbi(chain, emitter, batch, self.n_threads)
             return possible_total(log_probs, chain, emitter, batch), states
         states = self._smooth_batch(chain, emitter, batch)[1].argmax(axis=1)
-        log_emit = _engine.log_emissions(emitter, batch, self.n_threads)
+        log_emit = engine.log_emissions(emitter, batch, self.n_threads)
         log_prob = joint_log_prob(self.startprob_, self.transmat_, log_emit, batch.lengths, states)
         return log_prob, states

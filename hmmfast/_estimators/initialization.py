@@ -11,8 +11,6 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.utils import check_random_state
 
-from hmmfast import _rows
-from hmmfast._batch import Batch
 from hmmfast._em import Statistics, add_statistics
 from hmmfast._estimators import starts
 from hmmfast._estimators.hooks import LATTICES, Rows, overrides
@@ -20,6 +18,8 @@ from hmmfast._estimators.inputs import Observations
 from hmmfast._estimators.known import Known, Labels
 from hmmfast._estimators.starts import Start
 from hmmfast._families.family import Test
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
 
 if TYPE_CHECKING:
     from hmmfast._estimators.training import AbstractHMM

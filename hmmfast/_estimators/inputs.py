@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from hmmfast import _rows
-from hmmfast._batch import Batch
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
 
 #: (T, D) rows, a list of such arrays, or a batch that has been laid out already.
 Observations = ArrayLike | list[NDArray[Any]] | Batch

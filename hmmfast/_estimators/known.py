@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast import _rows
-from hmmfast._batch import Batch, is_list_of, real_array
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch, is_list_of, real_array
 from hmmfast._parameters import Floats, require, shaped
 
 Labels = NDArray[np.signedinteger[Any]]

@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.utils import check_random_state
 
-from hmmfast import _rows
-from hmmfast._batch import Batch
 from hmmfast._em import Statistics
 from hmmfast._estimators.clusters import cluster, k_means
 from hmmfast._estimators.hooks import LIKELIHOOD, Rows, overrides
@@ -18,6 +16,8 @@ from hmmfast._estimators.starts import Start
 from hmmfast._families import covariance, gaussian, mixture, scale
 from hmmfast._families.family import Family
 from hmmfast._families.mixture import Mixture
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
 from hmmfast._parameters import Floats, broadcast, dirichlet_mode, log, ratio_or
 from hmmfast.stats import log_multivariate_normal_density
 

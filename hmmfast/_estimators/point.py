@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from hmmfast import _markov
-from hmmfast._chain import Chain
 from hmmfast._em import Statistics
 from hmmfast._estimators.hooks import overrides
 from hmmfast._estimators.inputs import Observations
 from hmmfast._estimators.starts import Start
 from hmmfast._estimators.training import AbstractHMM
+from hmmfast._inference.chain import Chain
 from hmmfast._parameters import NO_EVIDENCE, Floats, log, ratio_or
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hmmfast import _rows
-from hmmfast._batch import Array, Batch
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Array, Batch
 
 
 def states(batch: Batch, model: Any) -> Array:

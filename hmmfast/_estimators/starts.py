@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import RandomState
 
-from hmmfast._batch import Batch
 from hmmfast._estimators.known import Known, Labels
+from hmmfast._inference.batch import Batch
 from hmmfast._parameters import Floats
 
 #: The mean lengths of a stay among which known states choose.

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast import _engine, _rows
-from hmmfast._batch import Batch
-from hmmfast._chain import Chain
-from hmmfast._engine import Emitter
 from hmmfast._estimators.hooks import overrides
 from hmmfast._estimators.inputs import check_integer
 from hmmfast._estimators.totals import impossible
+from hmmfast._inference import engine
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.chain import Chain
+from hmmfast._inference.engine import Emitter
 from hmmfast._parameters import Floats, log
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Stream:
             raise ValueError(f"A stream is one sequence, but X holds {len(batch.lengths)}")
         if batch.n_rows == 1:
             return self._step(emitter, batch)
-        probs = _engine.filtered(self._chain, emitter, batch, self._model.n_threads)[1]
+        probs = engine.filtered(self._chain, emitter, batch, self._model.n_threads)[1]
         self._take_rows(emitter, batch.sequence(0))
         return probs
 
@@ -128,7 +129,7 @@ class Stream:
             try:
                 branch._take_rows(emitter, rows, n)
             except ValueError:  # a bad value is better named by its place in the whole batch
-                _engine.score(chain, emitter, emitted, self._model.n_threads)
+                engine.score(chain, emitter, emitted, self._model.n_threads)
                 raise
             forecasts.append(branch.forecast(n_steps))
         return forecasts
@@ -137,7 +138,7 @@ class Stream:
         """`_take` for one row, without logarithms while everything is safe."""
         chain = self._chain
         if not chain.log:
-            log_prob, probs = _engine.filter_step(chain, emitter, row)
+            log_prob, probs = engine.filter_step(chain, emitter, row)
             if log_prob > _LOG_SAFE:
                 predicted = self._into.dot(probs[0])
                 if min(predicted.tolist()) > _SAFE:
@@ -161,9 +162,9 @@ class Stream:
     def _take(self, emitter: Emitter, batch: Batch, sequence: int = 0) -> Floats:
         """Move past the batch, and return the filtered probabilities of its last step."""
         chain = self._chain
-        log_probs, lattice = _engine.forward(chain, emitter, batch, self._model.n_threads)
+        log_probs, lattice = engine.forward(chain, emitter, batch, self._model.n_threads)
         if (log_prob := log_probs.item()) == -np.inf:
-            step = _engine.first_impossible_step(chain, emitter, batch, 0)
+            step = engine.first_impossible_step(chain, emitter, batch, 0)
             raise impossible(sequence, self.n_steps + step)
         logs = lattice[-1] - log_prob
         probs: Floats = np.exp(logs)
@@ -181,7 +182,7 @@ class Stream:
             return _starting(self._weights, log(predicted) if self._weights.log else predicted)
         chain = _starting(self._logs, logs - math.log(total))
         nothing_seen = Batch(np.zeros((2, chain.n_states)))
-        chain.start = _engine.forward(chain, _engine.GIVEN, nothing_seen, 1)[1][1]
+        chain.start = engine.forward(chain, engine.GIVEN, nothing_seen, 1)[1][1]
         return chain
 
 

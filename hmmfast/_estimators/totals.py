@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hmmfast import _engine
-from hmmfast._batch import Batch
-from hmmfast._chain import Chain
-from hmmfast._engine import Emitter
 from hmmfast._estimators.known import Labels
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.chain import Chain
+from hmmfast._inference.engine import Emitter
 from hmmfast._markov import States
 from hmmfast._parameters import Floats, log
 
@@ -27,8 +27,8 @@ def possible_total(
     total = summed(log_probs)
     if total == -np.inf:
         sequence = int(log_probs.argmin())
-        step = _engine.first_impossible_step(chain, emitter, batch, sequence, states)
-        unlabelled = _engine.score(chain, emitter, Batch(batch.sequence(sequence)[: step + 1]))
+        step = engine.first_impossible_step(chain, emitter, batch, sequence, states)
+        unlabelled = engine.score(chain, emitter, Batch(batch.sequence(sequence)[: step + 1]))
         raise impossible(sequence, step, labelled=bool(unlabelled[0] > -np.inf))
     return total
 

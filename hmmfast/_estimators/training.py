@@ -13,9 +13,6 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from hmmfast import _engine, _rows
-from hmmfast._batch import Batch
-from hmmfast._chain import MAX_SPARSE_STATES, MAX_STATES
 from hmmfast._em import ConvergenceMonitor, Statistics, add_statistics, train_best
 from hmmfast._estimators.hooks import LATTICES, TRAINING_DATA, overrides
 from hmmfast._estimators.inference import Inference
@@ -25,6 +22,10 @@ from hmmfast._estimators.known import Known
 from hmmfast._estimators.starts import Start
 from hmmfast._estimators.totals import possible_total
 from hmmfast._families.family import Family
+from hmmfast._inference import engine
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.chain import MAX_SPARSE_STATES, MAX_STATES
 from hmmfast._parameters import Floats
 
 _log = logging.getLogger("hmmfast.base")
@@ -253,7 +254,7 @@ class AbstractHMM(Inference):
     ) -> float:
         """The same, with posteriors that come from given emission weights."""
         log_prob, expected = self._expect_chain(
-            stats, _engine.GIVEN, log_emissions, keep_probs=family is not None
+            stats, engine.GIVEN, log_emissions, keep_probs=family is not None
         )
         if family is not None and expected.probs is not None:
             probs, weights = expected.probs, self._known.weights
@@ -263,12 +264,10 @@ class AbstractHMM(Inference):
         return log_prob
 
     def _expect_chain(
-        self, stats: Statistics, emitter: _engine.Emitter, batch: Batch, keep_probs: bool = False
-    ) -> tuple[float, _engine.Expectation]:
+        self, stats: Statistics, emitter: engine.Emitter, batch: Batch, keep_probs: bool = False
+    ) -> tuple[float, engine.Expectation]:
         chain, (states, weights) = self._estep_chain(), self._known
-        expected = _engine.expect(
-            chain, emitter, batch, self.n_threads, keep_probs, states, weights
-        )
+        expected = engine.expect(chain, emitter, batch, self.n_threads, keep_probs, states, weights)
         log_probs, n_sequences = expected.log_prob, np.count_nonzero(batch.lengths)
         if weights is not None:
             log_probs = np.where(weights > 0, log_probs, 0) * weights

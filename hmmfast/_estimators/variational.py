@@ -7,12 +7,12 @@ from numpy.random import RandomState
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from hmmfast._chain import Chain
 from hmmfast._em import Statistics
 from hmmfast._estimators.hooks import Rows, overrides
 from hmmfast._estimators.inputs import Observations
 from hmmfast._estimators.starts import Start
 from hmmfast._estimators.training import AbstractHMM
+from hmmfast._inference.chain import Chain
 from hmmfast._kl_divergence import expected_log, kl_dirichlet
 from hmmfast._parameters import NO_EVIDENCE, Floats, broadcast, require, shaped
 

@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike
 from scipy.special import digamma
 
 from hmmfast import _kl_divergence as kl
-from hmmfast import _rows
-from hmmfast._batch import Batch
 from hmmfast._em import Statistics
 from hmmfast._estimators.clusters import cluster
 from hmmfast._estimators.gaussian import BaseGaussianHMM
@@ -16,6 +14,8 @@ from hmmfast._estimators.inputs import Observations
 from hmmfast._estimators.variational import VariationalBaseHMM
 from hmmfast._families import covariance, gaussian, scale
 from hmmfast._families.gaussian import Gaussian, Moments
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
 from hmmfast._parameters import Floats
 from hmmfast.utils import fill_covars
 

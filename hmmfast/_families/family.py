@@ -8,9 +8,9 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from hmmfast._batch import Batch
 from hmmfast._em import Statistics
-from hmmfast._engine import Emitter
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.engine import Emitter
 from hmmfast._markov import States, Walk
 from hmmfast._parameters import Floats
 

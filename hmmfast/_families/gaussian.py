@@ -7,12 +7,12 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast import _rows
-from hmmfast._batch import Batch
 from hmmfast._em import Statistics
-from hmmfast._engine import Emitter
 from hmmfast._families import covariance, scale
 from hmmfast._families.family import Family, Sums, refuse
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.engine import Emitter
 from hmmfast._markov import States, Walk, visits
 from hmmfast._parameters import NO_EVIDENCE, Floats, as_floats, broadcast, ratio_or, shaped
 

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast import _engine
-from hmmfast._batch import Batch
 from hmmfast._em import Statistics
 from hmmfast._families import covariance, scale
 from hmmfast._families.family import Family, Sums
 from hmmfast._families.gaussian import colour, components_emitter
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Batch
 from hmmfast._markov import States, Walk, cumulative
 from hmmfast._parameters import Floats, broadcast, log, ratio_or, require, shaped
 
@@ -67,7 +67,7 @@ class Mixture(Family):
         emitter, _ = components_emitter(
             np.zeros((len(means), 1)), means[:, None], covars[:, None], self.emitter.missing
         )
-        sums = _engine.emission_statistics(emitter, batch, probs.reshape(len(probs), -1), n_threads)
+        sums = engine.emission_statistics(emitter, batch, probs.reshape(len(probs), -1), n_threads)
         return self.statistics(tuple(map(np.reshape, sums, self.sum_shapes)))
 
     def sample(self, walk: Walk, rng: RandomState) -> tuple[NDArray[Any], States]:

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast import _rows
-from hmmfast._batch import Batch
 from hmmfast._families.covariance import diagonal, diagonal_matrices, outer
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Batch
 from hmmfast._parameters import Floats
 
 #: hmmlearn's defaults, which are in absolute units.

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._request import Request
+from hmmfast._inference.request import Request
 
 max_dense_states: int
 solver: object

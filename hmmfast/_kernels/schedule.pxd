@@ -18,7 +18,7 @@ cdef enum:
     SORT_WINDOW = 1024          # runs of like length are looked for this nearby in memory
 
 cdef struct Piece:
-    # A row of the table that _pieces.py makes: its own steps, and the margins that it asks for.
+    # A row of the table that pieces.py makes: its own steps, and the margins that it asks for.
     int64_t sequence
     int64_t start
     int64_t stop

@@ -1,4 +1,4 @@
-# What a piece of a sequence believes where it meets its neighbours, for _pieces.py to compare.
+# What a piece of a sequence believes where it meets its neighbours, for pieces.py to compare.
 
 from libc.math cimport INFINITY, fabs
 

@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 from dask import bag, dataframe, delayed
 
-from hmmfast import _rows
 from hmmfast._estimators.hooks import TRAINING_DATA, overrides
 from hmmfast._estimators.initialization import initializers
 from hmmfast._estimators.known import Known
 from hmmfast._estimators.training import AbstractHMM
+from hmmfast._inference import rows as _rows
 from hmmfast.dask import _parts
 from hmmfast.dask._parts import Snapshot
 from hmmfast.dask._spread import SpreadBatch

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from hmmfast import _rows
-from hmmfast._batch import Array, Batch, real_array
 from hmmfast._estimators.categorical import BaseCategoricalHMM
 from hmmfast._estimators.records import states
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Array, Batch, real_array
 from hmmfast._kernels import batches
 
 Work = Callable[..., Any]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmfast._batch import Array
+from hmmfast._inference.batch import Array
 
 #: How many partitions one task collects runs from.
 _FAN_IN = 4

@@ -13,11 +13,11 @@ import dask
 import numpy as np
 from dask import delayed
 
-from hmmfast import _rows
-from hmmfast._batch import Array, Batch
 from hmmfast._em import Statistics, add_statistics
 from hmmfast._estimators.initialization import hinted_statistics
 from hmmfast._families import categorical, multinomial, poisson
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Array, Batch
 from hmmfast.dask._parts import Part, Snapshot, Work
 
 #: How many parts' statistics one task adds up, in an order that never varies.

@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 from dask import bag, dataframe
 
-from hmmfast._batch import Array
 from hmmfast._estimators.records import states
+from hmmfast._inference.batch import Array
 from hmmfast.dask._parts import PARTITION_SHIFT, Part, Snapshot, Work, scores
 from hmmfast.dask._runs import Graph, Runs, merged
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._kernels import lattice, spelling
+from hmmfast.tagging import _candidates, _spelling
 from hmmfast.tagging._counts import Counts
 
 EPOCHS = 3
@@ -44,12 +44,12 @@ class Lexicon:
         self.word, self.tag = np.divmod(self.keys, self.n_tags)
         self.count = np.bincount(self.entry_of_context, count)
         self.totals = np.bincount(word, count)
-        self.shapes = spelling.shapes(self.words)
+        self.shapes = _spelling.shapes(self.words)
         self._starts = np.searchsorted(self.word, np.arange(len(self.words) + 1))
         self._ranked = self.tag[np.lexsort((-self.count, self.word))].astype(np.int32)
         self._usual = self._ranked[self._starts[:-1]]
         commonest = np.argsort(-self.totals, kind="stable")
-        self._guesser = spelling.Guesser(
+        self._guesser = _spelling.Guesser(
             [self.words[n] for n in commonest.tolist()], self._usual[commonest], self.n_tags
         )
         self._train()
@@ -95,12 +95,12 @@ class Lexicon:
         entries = slice(self._starts[first], self._starts[stop])
         probs[self.word[entries] - first, self.tag[entries]] += self.count[entries]
         probs /= self.totals[first:stop, None] + self._guess_weight
-        items, starts = lattice.shortlist(
+        items, starts = _candidates.shortlist(
             probs, self.shapes[first:stop], self.log_base, KNOWN_FLOOR
         )
         return items, np.diff(starts)
 
-    def known_candidates(self, first_entry_row: int) -> lattice.Candidates:
+    def known_candidates(self, first_entry_row: int) -> _candidates.Candidates:
         """The likeliest tags of the corpus's words. Those that are entries get their own rows."""
         n, size = len(self.words), max(1, BLOCK_SIZE // self.n_tags)
         blocks = [self._known_block(first, min(first + size, n)) for first in range(0, n, size)]
@@ -108,11 +108,11 @@ class Lexicon:
         keys = np.arange(n).repeat(sizes) * self.n_tags + items["tag"]
         entry = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         items["row"] = np.where(self.keys[entry] == keys, first_entry_row + entry, items["row"])
-        return lattice.Candidates(items, np.append(0, sizes.cumsum()))
+        return _candidates.Candidates(items, np.append(0, sizes.cumsum()))
 
-    def new_candidates(self, words: list[str]) -> lattice.Candidates:
+    def new_candidates(self, words: list[str]) -> _candidates.Candidates:
         """The likeliest tags of words that the corpus lacks."""
         probs = self._guesser.guess(words, None)
-        return lattice.Candidates(
-            *lattice.shortlist(probs, spelling.shapes(words), self.log_base, NEW_FLOOR)
+        return _candidates.Candidates(
+            *_candidates.shortlist(probs, _spelling.shapes(words), self.log_base, NEW_FLOOR)
         )

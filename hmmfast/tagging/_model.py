@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._functions import posteriors, viterbi
-from hmmfast._kernels import lattice, spelling
-from hmmfast._pieces import Integers
+from hmmfast._inference.functions import posteriors, viterbi
+from hmmfast._inference.pieces import Integers
+from hmmfast.tagging import _candidates, _spelling
 from hmmfast.tagging._counts import Counts, TaggedSentence
 from hmmfast.tagging._lexicon import Lexicon
 
@@ -45,7 +45,7 @@ class Level(NamedTuple):
     prior: float
 
 
-def _table(levels: list[Level], log_base: NDArray[np.float32]) -> lattice.Table:
+def _table(levels: list[Level], log_base: NDArray[np.float32]) -> _candidates.Table:
     width, n_rows, keys = len(log_base), 0, []
     for level in levels:
         keys.append((n_rows + level.rows) * width + level.tags)
@@ -53,7 +53,7 @@ def _table(levels: list[Level], log_base: NDArray[np.float32]) -> lattice.Table:
     cells, cell = np.unique(np.concatenate(keys), return_inverse=True)
     starts = np.searchsorted(cells, np.arange(n_rows + 1) * width)
     priors = np.concatenate([np.full(len(level.parents), level.prior) for level in levels])
-    return lattice.Table(
+    return _candidates.Table(
         starts,
         (cells % width).astype(np.int32),
         np.bincount(cell, np.concatenate([level.counts for level in levels])),
@@ -74,7 +74,7 @@ class Model:
         frequencies = np.append(np.bincount(tag, count), count[after == boundary].sum())
         log_base = np.log(frequencies / frequencies.sum()).astype(np.float32)
         self.lexicon = lexicon = Lexicon(counts, log_base)
-        self.known = lexicon.known_candidates((1 + spelling.N_SHAPES) * width)
+        self.known = lexicon.known_candidates((1 + _spelling.N_SHAPES) * width)
         entry = lexicon.entry_of_context
         shape_row = lexicon.shapes[lexicon.word].astype(np.int64) * width + lexicon.tag
 
@@ -94,7 +94,7 @@ class Model:
                     shape_row[linked],
                     linked_tag,
                     np.ones(len(linked)),
-                    np.tile(np.arange(width), spelling.N_SHAPES),
+                    np.tile(np.arange(width), _spelling.N_SHAPES),
                     SHAPE_PRIOR,
                 ),
                 Level(entry, neighbour, count, width + shape_row, WORD_PRIOR),
@@ -109,9 +109,9 @@ class Model:
 
     def decode(self, sentences: list[list[str]]) -> list[TaggedSentence]:
         """Narrow each word's tags by first-order posteriors, then find the best path among them."""
-        codes, new_words = lattice.encode(sentences, self.index)
+        codes, new_words = _candidates.encode(sentences, self.index)
         new = self.lexicon.new_candidates(new_words) if new_words else self.known
-        paths = lattice.Lattice(codes, self.known, new, self.after, self.before)
+        paths = _candidates.Lattice(codes, self.known, new, self.after, self.before)
         # Each problem takes microseconds, which is less than waking a thread does.
         for steps, problem in paths.problems(order=1):
             probs = posteriors(*problem, log=True, n_threads=1).probs

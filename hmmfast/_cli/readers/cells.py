@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmmfast._batch import Array
 from hmmfast._cli.alphabet import MISSING, NO_VALUE, UNKNOWN, Alphabet
+from hmmfast._inference.batch import Array
 
 #: An Arrow array.
 Column = Any

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmmfast._batch import Array
 from hmmfast._cli import chunks
 from hmmfast._cli.chunks import Chunk
 from hmmfast._cli.readers.cells import Column, as_text
+from hmmfast._inference.batch import Array
 
 
 def runs(column: Column) -> tuple[Column, Array]:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmmfast._batch import Array
 from hmmfast._cli.alphabet import Alphabet
 from hmmfast._cli.chunks import Chunk, alone
 from hmmfast._cli.messages import CommandError, counted, listed, say
@@ -26,6 +25,7 @@ from hmmfast._cli.readers.cells import (
 )
 from hmmfast._cli.readers.files import bare_name, blamed
 from hmmfast._cli.readers.layout import folded
+from hmmfast._inference.batch import Array
 
 
 class Table:

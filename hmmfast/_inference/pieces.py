@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast import _runtime
-from hmmfast._batch import Array
-from hmmfast._request import Request
+from hmmfast._inference.batch import Array
+from hmmfast._inference.request import Request
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast import _runtime
-from hmmfast._batch import Array, Batch
-from hmmfast._chain import Chain
+from hmmfast._inference.batch import Array, Batch
+from hmmfast._inference.chain import Chain
 
 Task = Literal[
     "score",

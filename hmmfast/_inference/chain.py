@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast import _runtime
-from hmmfast._batch import Array, Batch, is_list_of, real_array, with_one_layout
+from hmmfast._inference.batch import Array, Batch, is_list_of, real_array, with_one_layout
 
 MAX_STATES = _runtime.kernels.max_dense_states
 MAX_SPARSE_STATES = 1 << 24
@@ -81,7 +81,7 @@ class Chain:
 
     entries: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None  # of sparse values
     moves: Array | list[Array] | None = None  # a flattened matrix a step
-    floor = -np.inf  # see _engine.viterbi_literally
+    floor = -np.inf  # see engine.viterbi_literally
 
     def __init__(
         self,

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmfast import _pieces, _runtime
-from hmmfast._batch import Array, Batch
-from hmmfast._chain import Chain
+from hmmfast import _runtime
+from hmmfast._inference import pieces as _pieces
+from hmmfast._inference.batch import Array, Batch
+from hmmfast._inference.chain import Chain
+from hmmfast._inference.pieces import Floats, Integers
+from hmmfast._inference.request import Emitter, Request, Task
 from hmmfast._kernels import batches
-from hmmfast._pieces import Floats, Integers
-from hmmfast._request import Emitter, Request, Task
 
 __all__ = ["GIVEN", "Emitter", "Expectation"]
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast import _engine, _runtime
-from hmmfast._batch import Batch
-from hmmfast._chain import Chain
-from hmmfast._engine import GIVEN
+from hmmfast import _runtime
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Batch
+from hmmfast._inference.chain import Chain
+from hmmfast._inference.engine import GIVEN
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -123,7 +124,7 @@ def score(
     ):
         return small[0]
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    log_prob = _engine.score(chain, GIVEN, batch, n_threads)
+    log_prob = engine.score(chain, GIVEN, batch, n_threads)
     return log_prob.item() if batch.form == "single" else log_prob
 
 
@@ -149,7 +150,7 @@ def forward(
         log P(o_1..o_t, state_t = k). Padding holds ``-inf``.
     """
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return Forward(*_like_input(batch, *_engine.forward(chain, GIVEN, batch, n_threads)))
+    return Forward(*_like_input(batch, *engine.forward(chain, GIVEN, batch, n_threads)))
 
 
 @_with_parameters
@@ -174,7 +175,7 @@ def backward(
         log P(o_{t+1}..o_T given state_t = k). Padding holds ``-inf``.
     """
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return Backward(*_like_input(batch, *_engine.backward(chain, GIVEN, batch, n_threads)))
+    return Backward(*_like_input(batch, *engine.backward(chain, GIVEN, batch, n_threads)))
 
 
 @_with_parameters
@@ -199,7 +200,7 @@ def filtered(
         P(state_t = k given o_1..o_t). Padding and impossible sequences hold 0.
     """
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return StateProbs(*_like_input(batch, *_engine.filtered(chain, GIVEN, batch, n_threads)))
+    return StateProbs(*_like_input(batch, *engine.filtered(chain, GIVEN, batch, n_threads)))
 
 
 @_with_parameters
@@ -228,7 +229,7 @@ def posteriors(
     ):
         return StateProbs(*small)
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return StateProbs(*_like_input(batch, *_engine.posteriors(chain, GIVEN, batch, n_threads)))
+    return StateProbs(*_like_input(batch, *engine.posteriors(chain, GIVEN, batch, n_threads)))
 
 
 @_with_parameters
@@ -259,7 +260,7 @@ def viterbi(
     ):
         return BestPath(*small)
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return BestPath(*_like_input(batch, *_engine.viterbi(chain, GIVEN, batch, n_threads)))
+    return BestPath(*_like_input(batch, *engine.viterbi(chain, GIVEN, batch, n_threads)))
 
 
 @_with_parameters
@@ -291,7 +292,7 @@ def expected_counts(
         P(state_t = k given o_1..o_T).
     """
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    counts = _engine.expect(chain, GIVEN, batch, n_threads, keep_probs=True)
+    counts = engine.expect(chain, GIVEN, batch, n_threads, keep_probs=True)
     log_prob, probs = _like_input(batch, counts.log_prob, counts.probs)
     return ExpectedCounts(log_prob, counts.start, counts.trans, probs)
 
@@ -321,7 +322,7 @@ def best_paths(
         The states.
     """
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    log_probs, paths = _engine.best_paths(chain, GIVEN, batch, n, n_threads)
+    log_probs, paths = engine.best_paths(chain, GIVEN, batch, n, n_threads)
     if batch.form == "single":
         return BestPaths(log_probs[0], paths[0])
     return BestPaths(log_probs, paths)
@@ -353,5 +354,5 @@ def sample_paths(
         The states. An impossible sequence's are -1.
     """
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    _, paths = _engine.sample_paths(chain, GIVEN, batch, n, np.random.default_rng(rng), n_threads)
+    _, paths = engine.sample_paths(chain, GIVEN, batch, n, np.random.default_rng(rng), n_threads)
     return paths[0] if batch.form == "single" else paths

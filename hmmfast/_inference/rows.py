@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._batch import Batch
+from hmmfast._inference.batch import Batch
 
 _BLOCK_ENTRIES = 2**16
 
