@@ -190,6 +190,18 @@ class Batch:
         """An output in the form of the input."""
         return batches.cut(output, self.lengths, 0) if self.form == "list" else output
 
+    def arranged(self, values: Array) -> Array:
+        """A value per row of the caller's data, in the order of the batch's rows."""
+        return values
+
+    def row_number(self, sequence: int, step: int) -> int:
+        """The row of the caller's data that holds a step."""
+        return int(self.lengths[:sequence].sum()) + step
+
+    def column_name(self, column: int) -> object:
+        """What the caller calls a column; None if it is the only one, and has no name."""
+        return column if self.n_features > 1 else None
+
     def locate(self, is_bad: Callable[[Array], Array]) -> tuple[int, int, int, Any] | None:
         """The sequence, step, column and value of the first entry that `is_bad` picks out."""
         packed = self.form in ("single", "packed")

@@ -16,12 +16,15 @@ from hmmfast._inference import pieces as _pieces
 from hmmfast._inference.batch import Array, Batch
 from hmmfast._inference.chain import Chain
 from hmmfast._inference.pieces import Floats, Integers
-from hmmfast._inference.request import Emitter, Request, Task
+from hmmfast._inference.request import Emitter, Request, Task, Term
 from hmmfast._kernels import batches
 
 __all__ = ["GIVEN", "Emitter", "Expectation"]
 
 MAX_BEST_PATHS = 100_000
+
+#: Each term's sums over the data, weighted by the posteriors, with a first axis of models.
+Sums = list[tuple[Floats, ...]]
 
 
 def _refuse_log_emit(batch: Batch) -> None:
@@ -33,7 +36,7 @@ def _refuse_log_emit(batch: Batch) -> None:
         )
 
 
-GIVEN = Emitter("given", (), _refuse_log_emit)
+GIVEN = Emitter((Term("given"),), _refuse_log_emit)
 
 
 class Expectation(NamedTuple):
@@ -42,54 +45,42 @@ class Expectation(NamedTuple):
     log_prob: Floats
     start: Floats
     trans: Any
-    statistics: tuple[Floats, ...]
+    sums: Sums
     probs: Floats | None
 
 
-def _drop_unseen_symbols(request: Request) -> None:
+def _drop_unseen_symbols(request: Request, term: Term) -> None:
     """A large alphabet's table can outweigh a few steps, so give each step its own symbol."""
-    batch, table = request.batch, request.emitter.parameters[0]
+    batch, table = request.batch, term.parameters[0]
     if (
-        table.shape[1] > 256 + 4 * batch.n_rows > 256
+        table.shape[2] > 256 + 4 * batch.n_rows > 256
         and request.task not in ("count", "collect")
         and batch.form in ("single", "packed")
         and (symbols := batch.arrays[0]).dtype.kind in "iu"
         and batch.n_features == 1
-        and 0 <= symbols.min() <= symbols.max() < table.shape[1]
+        and 0 <= symbols.min() <= symbols.max() < table.shape[2]
     ):
-        request.emitter = request.emitter._replace(parameters=(table[:, symbols[:, 0]],))
+        term = term._replace(parameters=(table[:, :, symbols[:, 0]],))
+        request.emitter = request.emitter._replace(terms=(term,))
         request.batch = Batch(np.arange(batch.n_rows)[:, None], batch.lengths)
 
 
-def _run(request: Request) -> tuple[Floats, Any, tuple[tuple[int, ...], ...]]:
+def _run(request: Request) -> tuple[Floats, Any, list[Any]]:
     if request.n_threads is not None:
         _runtime.check_n_threads(request.n_threads)
-    if request.emitter.kernel == "categorical":
-        _drop_unseen_symbols(request)
+    if (term := request.emitter.terms[0]).kernel == "categorical":
+        _drop_unseen_symbols(request, term)
     batch = request.batch
     if batch.longest <= _pieces.ALWAYS_WHOLE or batch.longest <= (
         longest := _pieces.longest_whole(request)
     ):
         return _runtime.kernels.run(request)[:3]
-    log_prob, statistics, shapes, _ = _runtime.kernels.run(request, None, longest)
+    log_prob, statistics, terms, _ = _runtime.kernels.run(request, None, longest)
     long = np.flatnonzero(batch.lengths > longest)
     log_prob[long], more = _pieces.run_in_pieces(request, long)
     if statistics is not None and more is not None:
         statistics += more
-    return log_prob, statistics, shapes
-
-
-def _unpack(
-    emitter: Emitter, flat: Floats, shapes: tuple[tuple[int, ...], ...]
-) -> tuple[Floats, ...]:
-    """A family's statistics, from the end of the flat array."""
-    parts = []
-    start = len(flat) - sum(map(math.prod, shapes))
-    for shape in shapes:
-        parts.append(flat[start : (start := start + math.prod(shape))].reshape(shape))
-    if emitter.kernel == "categorical":  # a padded row a symbol, then one for missing symbols
-        return (parts[0][:-1, : len(emitter.parameters[0])].T.copy(),)
-    return tuple(parts)
+    return log_prob, statistics, terms
 
 
 def score(chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None) -> Floats:
@@ -245,7 +236,7 @@ def expect(
         exponent = math.frexp(np.abs(weights).max(initial=0))[1]
         weights = np.ldexp(np.ascontiguousarray(weights, np.float64), -exponent)
     move_counts = chain.new_move_counts()
-    log_prob, flat, shapes = _run(
+    log_prob, flat, terms = _run(
         Request("count", chain, emitter, batch, n_threads, probs, labels, weights, move_counts)
     )
     if weights is not None:
@@ -255,26 +246,28 @@ def expect(
     trans = chain.like_trans(
         flat[n : n + chain.values.size] if move_counts is None else move_counts
     )
-    return Expectation(log_prob, flat[:n], trans, _unpack(emitter, flat, shapes), probs)
+    sums = _runtime.kernels.term_sums(flat[None], terms)
+    return Expectation(log_prob, flat[:n], trans, sums, probs)
 
 
 def log_emissions(emitter: Emitter, batch: Batch, n_threads: int | None = None) -> Floats:
     """log P(x_t given state)."""
-    output = batch.new_output((len(emitter.parameters[0]),), np.float64, -np.inf)
+    output = batch.new_output((emitter.n_states or batch.n_features,), np.float64, -np.inf)
     _run(Request("evaluate", None, emitter, batch, n_threads, output))
     return output
 
 
 def emission_statistics(
     emitter: Emitter, batch: Batch, probs: Array, n_threads: int | None = None
-) -> tuple[Floats, ...]:
+) -> Sums:
     """A family's sufficient statistics under the given posteriors."""
-    probs, shape = np.asarray(probs, np.float64), (batch.n_rows, len(emitter.parameters[0]))
+    probs, shape = np.asarray(probs, np.float64), (batch.n_rows, emitter.n_states)
     if batch.form == "padded":
         shape = batch.arrays[0].shape[:2] + shape[1:]
     if probs.shape != shape:
         raise ValueError(f"the posteriors have shape {probs.shape}, but must have shape {shape}")
-    return _unpack(emitter, *_run(Request("collect", None, emitter, batch, n_threads, probs))[1:])
+    _, flat, terms = _run(Request("collect", None, emitter, batch, n_threads, probs))
+    return _runtime.kernels.term_sums(flat[None], terms)
 
 
 def first_impossible_step(

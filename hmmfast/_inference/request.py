@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,17 +29,46 @@ Task = Literal[
 ]
 
 
-class Emitter(NamedTuple):
-    """An emission family's kernel, by name, with its parameters.
-
-    The kernels check the data as they read it. On a bad value the engine calls `refuse`, which
-    finds it and raises.
-    """
+class Term(NamedTuple):
+    """A kernel's share of log P(x given state). Each parameter has a first axis of models."""
 
     kernel: str
-    parameters: tuple[Array, ...]
-    refuse: Callable[[Batch], None]
+    parameters: tuple[Array, ...] = ()
+    first_column: int = 0
+    n_columns: int = 0  # 0 for all
     missing: bool = False
+    reading: Literal["", "skips_zeros", "logs", "minus_one_is_missing"] = ""
+    functions: Any = None  # for the kernel that calls Python
+    #: To read one column of successes as successes and failures: the trials, or their column.
+    trials: int = 0
+    trials_column: int = 0
+
+
+class Emitter(NamedTuple):
+    """Emissions as the kernels take them: terms whose logs add.
+
+    The kernels check the data as they read it. On a bad value, `find_fault` finds it and raises.
+    """
+
+    terms: tuple[Term, ...]
+    find_fault: Callable[[Batch], None]
+    n_states: int = 0  # 0 if the data have a column per state
+
+    def refuse(self, batch: Batch) -> None:
+        """Raise the error that stopped a kernel."""
+        self.find_fault(batch)
+        for term in self.terms:
+            if term.functions is not None:
+                term.functions.raise_error()
+
+
+class Chains(NamedTuple):
+    """The (M, K) starts and (M, K, K) transitions of M models, or their values at `entries`."""
+
+    start: Array
+    trans: Array
+    entries: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None
+    log: bool = False
 
 
 @dataclass(slots=True)
@@ -57,6 +86,27 @@ class Request:
     move_counts: Array | list[Array] | None = None
     losses: NDArray[np.float64] | None = None  # of each sequence's n best paths
     seed: int = 0
+
+    def thread_count(self) -> int:
+        """The most threads to use."""
+        return _runtime.thread_count(self.n_threads)
+
+
+@dataclass(slots=True)
+class StackRequest:
+    """One task for each of M models, on whole sequences."""
+
+    task: Task
+    chains: Chains
+    emitter: Emitter
+    batch: Batch
+    n_threads: int | None
+    spans: NDArray[np.int64] | None = None  # each model's first sequence, last + 1 and first row
+    labels: Array | None = None
+    weights: NDArray[np.float64] | None = None
+    label_rows: NDArray[np.int64] | None = None  # each model's row of (S, n_rows) labels
+    output: Array | None = None  # for models whose spans don't overlap
+    scores: NDArray[np.float64] | None = None  # (M, N), to take each sequence's log-probability
 
     def thread_count(self) -> int:
         """The most threads to use."""

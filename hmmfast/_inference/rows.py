@@ -1,10 +1,6 @@
-"""A batch's rows: walking through them, and summing them up in bounded memory.
-
-A function marked `singledispatch`, here or elsewhere, has a twin for rows that lie on a cluster.
-"""
+"""Walking through a batch's rows."""
 
 from collections.abc import Iterator
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -25,7 +21,6 @@ def joined(batch: Batch) -> NDArray[Any]:
     return join(batch.arrays)
 
 
-@singledispatch
 def blocks(batch: Batch, most_rows: int = _BLOCK_ENTRIES) -> Iterator[NDArray[Any]]:
     """The rows in cache-sized blocks: long arrays are cut and short ones are joined."""
     size = min(max(_BLOCK_ENTRIES // batch.n_features, 256), most_rows)
@@ -47,71 +42,12 @@ def join(arrays: list[NDArray[Any]]) -> NDArray[Any]:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-@singledispatch
 def take(batch: Batch, indices: NDArray[np.integer[Any]]) -> NDArray[Any]:
     """The rows at the ascending `indices`."""
     arrays = batch.arrays
+    if len(arrays) == 1:
+        return arrays[0][indices]
     starts = np.cumsum([0, *map(len, arrays)])
     cuts = np.searchsorted(indices, starts)
     used = np.flatnonzero(np.diff(cuts))
     return join([arrays[n][indices[cuts[n] : cuts[n + 1]] - starts[n]] for n in used])
-
-
-def is_blank(rows: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which rows are all NaN."""
-    return np.asarray(np.einsum("td->t", np.isnan(rows), dtype=np.intp) == rows.shape[1])
-
-
-def mean(batch: Batch) -> NDArray[np.float64]:
-    """The (D,) mean of the rows, leaving out NaN."""
-    total, count = sums(batch)
-    return total / np.where(count > 0, count, np.nan)
-
-
-@singledispatch
-def sums(batch: Batch) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """The sum and the number of each feature's values."""
-    total, count = np.zeros(batch.n_features), np.full(batch.n_features, batch.n_rows)
-    for block in blocks(batch):
-        part = np.einsum("td->d", block.astype(np.float64, copy=False))
-        if np.isnan(part).any():
-            part = np.einsum("td->d", _without_nan(block.astype(np.float64), count))
-        total += part
-    return total, count
-
-
-def scatter(batch: Batch, centre: NDArray[np.float64], *, full: bool) -> NDArray[np.float64]:
-    """Σ (x − centre)(x − centre)ᵀ as (D, D) if `full`, or else its (D,) diagonal.
-
-    NaN is left out, and each feature is scaled up as if it had every row.
-    """
-    total, count = products(batch, centre, full)
-    growth = np.sqrt(batch.n_rows / np.where(count > 0, count, np.nan))
-    total *= np.outer(growth, growth) if full else growth**2
-    return total
-
-
-@singledispatch
-def products(
-    batch: Batch, centre: NDArray[np.float64], full: bool
-) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """The unscaled `scatter`, and the number of each feature's values."""
-    n_features = batch.n_features
-    total = np.zeros((n_features, n_features) if full else n_features)
-    count = np.full(n_features, batch.n_rows)
-    for block in blocks(batch):
-        centred = block - centre
-        if np.isnan(centred.max()):
-            centred = _without_nan(centred, count)
-        if full and n_features > 1:
-            total += centred.T @ centred
-        else:  # BLAS would split a plain dot product among threads, and vary its last bits
-            total += np.einsum("td,td->d", centred, centred)
-    return total, count
-
-
-def _without_nan(block: NDArray[np.float64], count: NDArray[np.intp]) -> NDArray[np.float64]:
-    """The block with zeros for NaN, which are taken off each feature's `count`."""
-    gaps = np.isnan(block)
-    count -= np.einsum("td->d", gaps, dtype=np.intp)
-    return np.where(gaps, 0, block)

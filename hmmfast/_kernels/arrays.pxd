@@ -1,12 +1,15 @@
 # Reading the caller's arrays into lanes and writing results back, in place and in any layout.
 
 cimport numpy as cnp
+from libc.math cimport NAN
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+from hmmfast._kernels.elementary cimport vlog
 from hmmfast._kernels.lookahead cimport Lookahead
 from hmmfast._kernels.packs cimport Pack, Run, Window
 from hmmfast._kernels.vec cimport (
-    LANES, load_first, splat, store_between, transpose, vec, vecs_for, void_apart,
+    LANES, equal, less, load_first, splat, store_between, transpose, vec, vecs_for, void_apart,
+    where,
 )
 
 
@@ -42,10 +45,15 @@ cdef struct Array:
     Py_ssize_t packed_stride    # a row of sequences that lie end to end
     Py_ssize_t row_stride
     Py_ssize_t column_stride
+    Py_ssize_t column_offset    # of the first column that is read
     Py_ssize_t n_columns
     Dtype dtype
     bint backwards              # step 0 is the last row
     bint between_steps          # a sequence of T steps has T - 1 rows
+    bint skips_zeros            # a zero is read as NaN
+    bint takes_logs             # x is read as log x, and as NaN unless it is positive
+    bint counts_failures        # the second of two columns is read as the trials less the first
+    double trials               # or 0 if that column holds them
 
 
 cdef inline Dtype dtype_of(cnp.ndarray array) noexcept:
@@ -54,6 +62,14 @@ cdef inline Dtype dtype_of(cnp.ndarray array) noexcept:
         return FLOAT64 if size == 8 else FLOAT32
     cdef int doublings = (size > 1) + (size > 2) + (size > 4)
     return <Dtype>(<int>(INT8 if cnp.PyArray_ISSIGNED(array) else UINT8) + doublings)
+
+
+cdef inline void skip_sequences(Array* array, Py_ssize_t count, Py_ssize_t n_rows) noexcept nogil:
+    """Make the array begin after its first `count` sequences, which have so many rows."""
+    if array.sequences != NULL:
+        array.sequences += count
+    elif array.data != NULL:
+        array.data += count * array.padded_stride + n_rows * array.packed_stride
 
 
 cdef inline char* row_address(const Array* array, const Run* run, Py_ssize_t step) noexcept nogil:
@@ -109,6 +125,7 @@ cdef inline void find_strands(
     strands.stride = array.column_stride if adjoin else row_stride
     for lane in range(LANES):
         strands.first[lane] = row_address(array, window.runs[lane], window.step[lane])
+        strands.first[lane] += array.column_offset
         strands.start[lane] = window.start[lane] * a_row
         strands.stop[lane] = window.stop[lane] * a_row
 
@@ -201,6 +218,23 @@ cdef inline void deinterleave(
                     store_between(lanes[lane] + i, square[lane], start[lane] - i, stop[lane] - i)
 
 
+cdef inline void transform(const Array* array, Py_ssize_t n, vec* x) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        if array.takes_logs:
+            x[i] = where(less(splat(0), x[i]), vlog(x[i]), splat(NAN))
+        else:
+            x[i] = where(equal(x[i], splat(0)), splat(NAN), x[i])
+
+
+cdef inline void count_failures(const Array* array, Py_ssize_t n_rows, vec* x) noexcept nogil:
+    cdef Py_ssize_t t
+    cdef vec trials
+    for t in range(n_rows):
+        trials = splat(array.trials) if array.trials else x[2 * t + 1]
+        x[2 * t + 1] = where(equal(trials, trials), trials, splat(-1)) - x[2 * t]
+
+
 cdef inline void_apart read_lanes(
     const Array* array, const Window* window, vec* staging, vec* out
 ) noexcept nogil:
@@ -220,6 +254,10 @@ cdef inline void_apart read_lanes(
                     array.dtype, first, strands.stride, strands.stop[lane], <double*>lanes[lane]
                 )
         interleave(lanes, strands.stop, strands.length, out + strand, strands.count)
+    if array.skips_zeros or array.takes_logs:
+        transform(array, window.n_rows * array.n_columns, out)
+    elif array.counts_failures:
+        count_failures(array, window.n_rows, out)
 
 
 cdef inline void_apart write_lanes(

@@ -1,3 +1,5 @@
+default_hooks: set[object]
+
 def overrides(model: object, names: tuple[str, ...]) -> bool: ...
 
 class Snapshot:

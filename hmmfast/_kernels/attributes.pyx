@@ -10,13 +10,15 @@ import numpy as np
 cnp.import_array()
 
 
+# The library's own methods, whoever inherits them.
+cdef set _default_hooks = set()
+default_hooks = _default_hooks
+
+
 def overrides(model, tuple names):
-    """Whether a subclass, or a patch on the instance, has replaced any of these methods."""
+    """Whether a subclass, or a patch, has replaced any of these methods."""
     for name in names:
-        try:
-            if not (<str?>getattr(model, name).__globals__["__name__"]).startswith("hmmfast."):
-                return True
-        except (AttributeError, KeyError, TypeError):  # a callable that is no plain function
+        if getattr(getattr(model, name), "__func__", None) not in _default_hooks:
             return True
     return False
 
@@ -35,15 +37,21 @@ cdef class Snapshot:
         """Whether they still have them, to the byte."""
         cdef Py_ssize_t i
         for i in range(len(self.names)):
-            value, before = getattr(model, self.names[i], None), self.marks[i]
-            if value is before:
-                continue
-            if is_plain_array(value):
-                if not (cnp.PyArray_CheckExact(before) and same_array(value, before)):
-                    return False
-            elif cnp.PyArray_CheckExact(before) or mark(value) != before:
+            if not is_unchanged(getattr(model, self.names[i], None), self.marks[i]):
                 return False
         return True
+
+
+cdef bint is_unchanged(value, before) except -1:
+    if value is before:
+        return True
+    if is_plain_array(value):
+        return cnp.PyArray_CheckExact(before) and same_array(value, before)
+    if type(value) is dict and type(before) is dict:
+        return value.keys() == before.keys() and all(
+            [is_unchanged(value[key], before[key]) for key in value]
+        )
+    return not cnp.PyArray_CheckExact(before) and mark(value) == before
 
 
 cdef inline bint is_plain_array(value):
@@ -55,6 +63,8 @@ cdef object mark(value):
         return value.copy()
     if value is None or isinstance(value, (int, str, np.integer)):
         return value
+    if type(value) is dict:
+        return {key: mark(value[key]) for key in value}
     return [pickle.dumps(value)]
 
 

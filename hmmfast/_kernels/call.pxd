@@ -74,12 +74,18 @@ cdef inline void* allocate(Call* call, double n_items, Py_ssize_t item_size) noe
     return block + 64
 
 
-cdef inline void release(Call* call) noexcept nogil:
+cdef inline void rewind(Call* call) noexcept nogil:
+    """Give up all that has been allocated, but keep the pool."""
     cdef void* block
-    cdef Py_ssize_t i = 0
     while call.blocks != NULL:
         block, call.blocks = call.blocks, (<void**>call.blocks)[0]
         free(block)
+    call.pool_used = 0
+
+
+cdef inline void release(Call* call) noexcept nogil:
+    cdef Py_ssize_t i = 0
+    rewind(call)
     while call.pool != NULL and i < N_SPARE_POOLS:
         call.pool = swap_spare_pool(i, call.pool)
         i += 1

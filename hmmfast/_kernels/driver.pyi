@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._inference.request import Request
+from hmmfast._inference.request import Request, StackRequest
 
 max_dense_states: int
 solver: object
@@ -13,9 +13,15 @@ def run(
 ) -> tuple[
     NDArray[np.float64],
     NDArray[np.float64] | None,
-    tuple[tuple[int, ...], ...],
+    list[Any],
     NDArray[np.float64] | None,
 ]: ...
+def term_sums(
+    statistics: NDArray[np.float64], terms: list[Any]
+) -> list[tuple[NDArray[np.float64], ...]]: ...
+def run_stack(
+    request: StackRequest,
+) -> tuple[NDArray[np.float64], NDArray[np.float64], list[tuple[NDArray[np.float64], ...]]]: ...
 def solve_small(
     task: str, start: object, trans: object, log_emit: object, is_log: bool
 ) -> tuple[float, NDArray[Any] | None] | None: ...

@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, lgamma
+from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int32_t, int64_t
 from libc.string cimport memset
 
@@ -15,14 +15,9 @@ from hmmfast._kernels.call cimport (
     BAD_DATA, BAD_TRANSITIONS, OUT_OF_MEMORY, RUNNING, Call, allocate, release,
 )
 from hmmfast._kernels.elementary cimport vexp, vlog
+from hmmfast._kernels.emitter cimport doubles, set_up_emitter, split_statistics
 from hmmfast._kernels.execute cimport execute
-from hmmfast._kernels.families.categorical cimport set_up_categorical
-from hmmfast._kernels.families.counts cimport N_TABULATED, set_up_counts
-from hmmfast._kernels.families.counts_gaps cimport allow_count_gaps
-from hmmfast._kernels.families.gaussian cimport set_up_gaussian
-from hmmfast._kernels.families.gaussian_gaps cimport allow_gaussian_gaps
 from hmmfast._kernels.families.given cimport set_up_given
-from hmmfast._kernels.family cimport Family
 from hmmfast._kernels.interface cimport (
     BAD_LOG_EMIT, BAD_SIZES, BAD_START, BAD_TRANS, MAX_DENSE_STATES, NO_MEMORY, SOLVED, Outcome,
     Problem,
@@ -33,6 +28,7 @@ from hmmfast._kernels.job cimport (
 )
 from hmmfast._kernels.schedule cimport Piece, Schedule, list_runs
 from hmmfast._kernels.seams cimport gap_between
+from hmmfast._kernels.stack cimport Stack, execute_stack
 from hmmfast._kernels.vec cimport cpu_maxes_on_adders, in_lane, splat
 
 cnp.import_array()
@@ -60,26 +56,6 @@ cdef dict TASKS = {
     "collect": (COLLECT, True),
 }
 cdef double MAX_PLUS_UNIT = cpu_maxes_on_adders()
-cdef tuple LOG_FACTORIALS = (np.array([lgamma(n + 1) for n in range(<int>N_TABULATED)]),)
-
-
-cdef tuple set_up_family(Family* family, str kernel, tuple parameters):
-    """Returns the shapes of the family's statistics."""
-    if kernel == "given":
-        set_up_given(family)
-        return ()
-    if kernel == "categorical":
-        return set_up_categorical(family, parameters)
-    if kernel == "gaussian_diag" or kernel == "gaussian_full":
-        shapes = set_up_gaussian(family, parameters, kernel == "gaussian_full")
-        return allow_gaussian_gaps(family, parameters, shapes) if family.allows_missing else shapes
-    if kernel == "poisson" or kernel == "multinomial":
-        parameters = parameters[:2] + LOG_FACTORIALS + parameters[2:]
-        shapes = set_up_counts(family, parameters, kernel == "multinomial")
-        if family.allows_missing:
-            return allow_count_gaps(family, parameters, shapes, kernel == "multinomial")
-        return shapes
-    raise ValueError(f"no emission kernel is called {kernel!r}")
 
 
 cdef void* data_of(object array) noexcept:
@@ -144,6 +120,30 @@ cdef bint is_interrupted() noexcept with gil:
     return leave_signal_error() < 0
 
 
+cdef list describe_emissions(Job* job, object emitter, object batch, Py_ssize_t n_models):
+    """Returns what `set_up_emitter` does, which has to be kept for as long as the job."""
+    describe_array(job, &job.family.data, batch.rows)
+    job.family.data.n_columns = batch.n_features
+    terms = set_up_emitter(&job.family, job.call, emitter, n_models, &job.n_statistics)
+    job.n_states = job.family.n_states
+    return terms
+
+
+cdef void count_statistics(Job* job) noexcept:
+    if job.wants_counts or job.task == COLLECT:
+        job.n_statistics += job.n_states + job.n_transitions
+    else:
+        job.n_statistics = 0
+
+
+cdef int threads_for(const Job* job, double n_rows, object request) except -1:
+    """A call that is too small for a second thread need not ask how many it may have."""
+    cdef double cycles = job.chain.n_nonzero + job.family.cycles_per_row + 50
+    if job.family.functions != NULL or cycles * n_rows * (1 + job.output.n_columns) <= 1e5:
+        return 1
+    return min(request.thread_count(), 1024)
+
+
 cdef int run_job(Job* job, object request, object pieces, int64_t longest) except -1:
     cdef Schedule schedule
     batch = request.batch
@@ -152,22 +152,21 @@ cdef int run_job(Job* job, object request, object pieces, int64_t longest) excep
         &schedule, job.call, <int64_t*>data_of(lengths), len(lengths), <Piece*>data_of(pieces),
         0 if pieces is None else len(pieces), longest,
     )
-    # A call that is too small for a second thread need not ask how many it may have.
-    cdef double cycles = job.chain.n_nonzero + job.family.cycles_per_row + 50
-    cdef int n_threads = 1
-    if cycles * <double>batch.n_rows * (1 + job.output.n_columns) > 1e5:
-        n_threads = min(request.thread_count(), 1024)
+    cdef int n_threads = threads_for(job, batch.n_rows, request)
     with nogil:
         execute(job, &schedule, n_threads)
+    return raise_if_failed(job, request)
 
+
+cdef int raise_if_failed(const Job* job, object request) except -1:
     if PyErr_Occurred():
         return -1
     if job.call.verdict == OUT_OF_MEMORY:
         raise MemoryError(f"no memory for the work on {job.n_states} states")
     if job.call.verdict == BAD_DATA:
-        request.emitter.refuse(batch)
+        request.emitter.refuse(request.batch)
     elif job.call.verdict == BAD_TRANSITIONS:
-        request.chain.refuse_moves(batch)
+        request.chain.refuse_moves(request.batch)
     if job.call.verdict != RUNNING:
         raise ValueError("the input changed while it was being read")
     return 0
@@ -176,26 +175,20 @@ cdef int run_job(Job* job, object request, object pieces, int64_t longest) excep
 def run(request, pieces=None, int64_t longest=INT64_MAX):
     """Carry out a request on the given pieces, or on all whole sequences up to a length.
 
-    Returns each run's log-probability, the flat statistics, the shapes of the family's part of
-    those, and the pieces' seams.
+    Returns each run's log-probability, the flat statistics, what `term_sums` needs to split those,
+    and the pieces' seams.
     """
     cdef Call call
     cdef Job job
-    cdef Py_ssize_t n_runs, size
+    cdef Py_ssize_t n_runs
     cdef str task = request.task
     begin_job(&job, &call)
     call.is_interrupted = is_interrupted
     job.task, job.is_max_plus = TASKS[task]
     job.wants_counts, job.is_literal = task == "count", task == "decode_literally"
     batch, chain = request.batch, request.chain
-    kernel, parameters, _, job.family.allows_missing = request.emitter
-    if parameters:
-        parameters = tuple([np.ascontiguousarray(array, np.float64) for array in parameters])
     try:
-        describe_array(&job, &job.family.data, batch.rows)
-        job.family.data.n_columns = batch.n_features
-        shapes = set_up_family(&job.family, kernel, parameters)
-        job.n_states = job.family.n_states
+        terms = describe_emissions(&job, request.emitter, batch, 1)
         if chain is not None:
             describe_chain(&job, chain)
         describe_array(&job, &job.output, request.output)
@@ -206,13 +199,8 @@ def run(request, pieces=None, int64_t longest=INT64_MAX):
 
         n_runs = len(batch.lengths if pieces is None else pieces)
         log_prob, statistics, seams = zeros(n_runs), None, None
-        if job.wants_counts or job.task == COLLECT:
-            job.n_statistics = job.n_states + job.n_transitions
-            for shape in shapes:
-                size = 1
-                for extent in shape:
-                    size *= extent
-                job.n_statistics += size
+        count_statistics(&job)
+        if job.n_statistics:
             statistics = zeros(job.n_statistics)
         if pieces is not None:
             seams = np.zeros((n_runs, 2, 1 + 2 * job.n_states))
@@ -221,7 +209,78 @@ def run(request, pieces=None, int64_t longest=INT64_MAX):
         run_job(&job, request, pieces, longest)
     finally:
         release(&call)
-    return log_prob, statistics, shapes, seams
+    return log_prob, statistics, terms, seams
+
+
+def term_sums(statistics, list terms):
+    """Each term's arrays, from the end of (M, n) flat statistics."""
+    return split_statistics(statistics, terms)
+
+
+cdef const int64_t* integers(object array) except? NULL:
+    if array is not None and not (
+        cnp.PyArray_ISCARRAY_RO(<cnp.ndarray?>array) and cnp.PyArray_ISSIGNED(array)
+        and cnp.PyArray_ITEMSIZE(array) == 8
+    ):
+        raise TypeError("expected C-ordered 64-bit integers")
+    return <int64_t*>data_of(array)
+
+
+def run_stack(request):
+    """Carry out a request for each of M models, on whole sequences.
+
+    Returns the (M,) weighted sums of log-probabilities, the (M, n) flat statistics and each term's
+    part of those. A model whose chain is not valid gets NaN.
+    """
+    cdef Call call
+    cdef Job job
+    cdef Stack stack
+    cdef cnp.npy_intp shape[2]
+    cdef int n_threads
+    cdef str task = request.task
+    begin_job(&job, &call)
+    memset(&stack, 0, sizeof(Stack))
+    call.is_interrupted = is_interrupted
+    job.task, job.is_max_plus = TASKS[task]
+    job.wants_counts = task == "count"
+    batch, (start, trans, entries, is_log) = request.batch, request.chains
+    start, trans = doubles(start), doubles(trans)
+    stack.n_models = shape[0] = len(start)
+    stack.lengths, stack.n_sequences = integers(batch.lengths), len(batch.lengths)
+    stack.spans, stack.label_rows = integers(request.spans), integers(request.label_rows)
+    try:
+        terms = describe_emissions(&job, request.emitter, batch, stack.n_models)
+        if job.task != COLLECT:
+            job.n_transitions = job.n_states**2 if entries is None else len(entries[0])
+            if (
+                cnp.PyArray_SIZE(start) != stack.n_models * job.n_states
+                or cnp.PyArray_SIZE(trans) != stack.n_models * job.n_transitions
+            ):
+                raise ValueError("the chains and the emissions differ in their states or models")
+            job.chain.start = Weights(<double*>data_of(start), job.n_states, is_log)
+            job.chain.trans = Weights(<double*>data_of(trans), job.n_transitions, is_log)
+            job.chain.n_nonzero = job.n_transitions
+            if entries is not None:
+                job.chain.rows = <int32_t*>data_of(entries[0])
+                job.chain.columns = <int32_t*>data_of(entries[1])
+        labels = request.labels
+        if stack.label_rows != NULL:
+            stack.label_stride, labels = labels.strides[0], labels[0]
+        describe_array(&job, &job.labels, labels)
+        describe_array(&job, &job.output, request.output)
+        job.weights = <double*>data_of(request.weights)
+        count_statistics(&job)
+        shape[1] = job.n_statistics
+        totals, statistics = zeros(shape[0]), cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
+        stack.totals, job.statistics = <double*>data_of(totals), <double*>data_of(statistics)
+        job.log_prob = <double*>data_of(request.scores)
+        n_threads = threads_for(&job, 3.0 * batch.n_rows * stack.n_models, request)
+        with nogil:
+            execute_stack(&job, &stack, n_threads)
+        raise_if_failed(&job, request)
+    finally:
+        release(&call)
+    return totals, statistics, split_statistics(statistics, terms) if job.n_statistics else []
 
 
 cdef void describe_packed(Array* array, const void* data, Py_ssize_t n_columns) noexcept nogil:

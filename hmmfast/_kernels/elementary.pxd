@@ -1,4 +1,4 @@
-# Branch-free exp and log on vectors, within two ulps of libm.
+# Branch-free exp and log on vectors, within two ulps of libm; and cos and sin, within 1e-15.
 
 from libc.math cimport INFINITY
 
@@ -15,7 +15,18 @@ cdef extern from *:
         1.4768261459394993, 1.5422108254079407, 1.6104903319492543, 1.681792830507429,
         1.7562521603732995, 1.8340080864093424, 1.9152065613971474,
     };
+    static const double TAYLOR_COSINE[11] = {
+        1, -1 / 2., 1 / 24., -1 / 720., 1 / 40320., -1 / 3628800., 1 / 479001600.,
+        -1 / 87178291200., 1 / 20922789888000., -1 / 6402373705728000., 1 / 2432902008176640000.,
+    };
+    static const double TAYLOR_SINE[11] = {
+        1, -1 / 6., 1 / 120., -1 / 5040., 1 / 362880., -1 / 39916800., 1 / 6227020800.,
+        -1 / 1307674368000., 1 / 355687428096000., -1 / 121645100408832000.,
+        1 / 51090942171709440000.,
+    };
     """
+    const double* TAYLOR_COSINE
+    const double* TAYLOR_SINE
     const double* SIXTEENTHS    # 2^(i / 16)
     const double LN2 "0.6931471805599453"
     const double LOG2E "1.4426950408889634"
@@ -134,3 +145,16 @@ cdef inline vec vlog(vec x) noexcept nogil:
     n -= lift
     cdef vec result = n * LN2_HIGH + (f + (n * LN2_LOW - s * (f - z * tail)))
     return where(equal(x, splat(0)), splat(-INFINITY), result)
+
+
+cdef inline vec cos_or_sin(vec x, bint is_sine) noexcept nogil:
+    """For x within a few turns of zero: Taylor's series about the nearest multiple of pi."""
+    cdef vec biased = x * 0.3183098861837907 + ROUNDER
+    cdef vec n = biased - ROUNDER
+    cdef vec r = (x - n * 3.141592653589793) - n * 1.2246467991473532e-16
+    cdef vec square = r * r, result = splat(0)
+    cdef const double* terms = TAYLOR_SINE if is_sine else TAYLOR_COSINE
+    cdef Py_ssize_t i
+    for i in range(10, -1, -1):
+        result = result * square + terms[i]
+    return from_bits(to_bits(result * r if is_sine else result) ^ (to_bits(biased) << 63))

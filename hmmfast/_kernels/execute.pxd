@@ -89,6 +89,10 @@ cdef inline void take_tasks(
             usleep(50)
 
 
+cdef inline bint is_crowded(double now) noexcept nogil:
+    return now < crowded_until
+
+
 cdef inline void note_wait(double lost) noexcept nogil:
     """One wait is an accident; several in a row are a crowd."""
     global crowded_until, crowding
@@ -102,7 +106,7 @@ cdef inline void run_tasks(const Job* job, const Schedule* schedule, Team* team)
     cdef double began = seconds() if team.size > 1 else 0
     cdef bint brief = schedule.cycles < 1e8
     cdef int thread
-    if team.size == 1 or (brief and began < crowded_until):  # no OpenMP, as a forked child needs
+    if team.size == 1 or (brief and is_crowded(began)):  # no OpenMP, as a forked child needs
         take_tasks(job, schedule, team, 0)
     else:
         for thread in prange(team.size, num_threads=team.size, schedule="static"):

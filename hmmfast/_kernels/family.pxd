@@ -10,6 +10,7 @@ from hmmfast._kernels.vec cimport vec
 cdef enum:
     # Kernels may take rows four at a time: blocks and scratch have room for the extra ones.
     ROW_TILE = 4
+    MOST_PARAMETERS = 8
 
 cdef struct Family
 
@@ -29,11 +30,19 @@ cdef struct Family:
     Collect collect
     Array data
     bint allows_missing
+    bint minus_one_is_missing   # among symbols
     Py_ssize_t n_states
     Py_ssize_t n_components     # a state
     Py_ssize_t scratch_per_row  # in vecs
     double cycles_per_row       # a rough cost, to share out the work
-    const double* parameters[5]
+    const double* parameters[MOST_PARAMETERS]
+    Py_ssize_t model_strides[MOST_PARAMETERS]  # from one model's parameter to the next model's
+    Py_ssize_t model
+    void* functions             # a Python object, for a family written in Python
+    # A sum of terms, each a family with its own columns of the data.
+    Family* terms
+    Py_ssize_t n_terms
+    Py_ssize_t first_statistic  # of a term, among the sum's
     # A family of symbols gives its probabilities (n_states, n_symbols) as parameters[0]. The
     # engine turns them into `table`, already in the ring's form, and `evaluate` copies from it.
     Py_ssize_t n_symbols

@@ -8,7 +8,8 @@
 
 from hmmfast._kernels.lookahead cimport Lookahead
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, One, clamp, splat, transpose, vec, vecs_for, void_apart,
+    LANES, Count, Many, One, clamp, less, load_strided, mask, splat, transpose, vec, vecs_for,
+    void_apart,
 )
 
 
@@ -92,6 +93,15 @@ cdef inline void open_window(
         window.step[lane] = run.begin + origin
         window.start[lane] = clamp(run.own_start - origin, 0, n_rows) if own else 0
         window.stop[lane] = clamp((min(end, run.own_stop) if own else end) - origin, 0, n_rows)
+
+
+cdef inline mask is_real(const Window* window, Py_ssize_t row) noexcept nogil:
+    """The lanes in which a row holds data, and not padding."""
+    cdef double stops[LANES]
+    cdef Py_ssize_t lane
+    for lane in range(LANES):
+        stops[lane] = window.stop[lane]
+    return less(splat(row), load_strided(stops, 1))
 
 
 cdef inline void_apart to_solo(

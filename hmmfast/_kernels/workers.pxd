@@ -10,7 +10,7 @@ from hmmfast._kernels.forward cimport begin_forward, inexact_lanes, run_forward
 from hmmfast._kernels.job cimport (
     EVALUATE, SAMPLE, SMOOTH, Cursor, Job, Layout, Workspace, carry_on, goes_back, refuse,
 )
-from hmmfast._kernels.packs cimport ALL_STEPS, Pack, Window, open_window
+from hmmfast._kernels.packs cimport ALL_STEPS, Pack, Window, is_real, open_window
 from hmmfast._kernels.sampling cimport sample_block
 from hmmfast._kernels.semiring cimport (
     MaxPlus, Number, Ring, Scaled, Wide, choose, is_positive, planes, reciprocal, store, to_log,
@@ -20,8 +20,8 @@ from hmmfast._kernels.smoothing cimport smooth_block
 from hmmfast._kernels.traceback cimport state_number, trace_block
 from hmmfast._kernels.transitions cimport DENSE, STEPWISE
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, copy, fill, in_lane, splat,
-    vec, where,
+    LANES, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, copy, equal, fill, in_lane,
+    splat, vec, where,
 )
 
 
@@ -167,6 +167,22 @@ cdef inline void run_wide(const Job* job, Workspace* work, const Pack* pack) noe
         run_both_ways(<Wide*>NULL, <Many*>NULL, job, work, pack)
 
 
+cdef inline void read_posteriors(
+    const Job* job, Workspace* work, const Window* window
+) noexcept nogil:
+    """Put the given posteriors in work.densities. A label stands for a state that is certain."""
+    cdef Py_ssize_t n = job.n_states, t, k
+    cdef vec label
+    if job.labels.data == NULL:
+        read_lanes(&job.output, window, work.scratch, work.densities)
+        return
+    read_lanes(&job.labels, window, work.scratch + window.n_rows, work.scratch)
+    for t in range(window.n_rows):
+        label = where(is_real(window, t), work.scratch[t], splat(-1))
+        for k in range(n):
+            work.densities[t * n + k] = where(equal(label, splat(k)), splat(1), splat(0))
+
+
 cdef inline void run_family_alone(const Job* job, Workspace* work, const Pack* pack) noexcept nogil:
     """Write log densities to job.output, or collect statistics from the posteriors in it."""
     cdef Py_ssize_t first = 0, n_steps = 0
@@ -179,7 +195,7 @@ cdef inline void run_family_alone(const Job* job, Workspace* work, const Pack* p
         elif job.task == EVALUATE:
             write_output(job, work, pack, first, n_steps, work.densities)
         else:
-            read_lanes(&job.output, &window, work.scratch, work.densities)
+            read_posteriors(job, work, &window)
             job.family.collect(
                 &job.family, &window, work.scratch, work.densities, work.statistics + job.n_states
             )

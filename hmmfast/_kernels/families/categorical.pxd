@@ -2,6 +2,7 @@
 #
 # The table has a row for each symbol, padded to whole vecs, and then a row of ones for a missing
 # symbol. The statistics, the expected count of each symbol in each state, have the same layout.
+# A term of a sum has a table of logs, which it is given in that layout.
 
 from hmmfast._kernels.arrays cimport FLOAT64, INT64, Array, read_lanes
 from hmmfast._kernels.elementary cimport ROUNDER, from_integer, to_integer
@@ -33,7 +34,8 @@ cdef inline bint read_symbols(
         known = equal(symbol, x)
         if family.allows_missing:
             symbol = where(known, symbol, last + 1.0)
-            known |= equal(x, splat(-1))
+            if family.minus_one_is_missing:
+                known |= equal(x, splat(-1))
             if not as_bits:
                 known |= ~equal(x, x)
         bad |= ~known
@@ -42,11 +44,11 @@ cdef inline bint read_symbols(
 
 
 cdef inline void look_up_block(
-    Count* count, const Family* family, const vec* symbols, Py_ssize_t n_rows, vec* out
+    Count* count, const Family* family, const vec* table, const vec* symbols, Py_ssize_t n_rows,
+    vec* out
 ) noexcept nogil:
     cdef Py_ssize_t n = family.n_states, n_planes = family.n_planes, t, plane, j
     cdef Py_ssize_t width = vecs_for(size_of(count, n))
-    cdef const vec* table = family.table
     for plane in range(n_planes):
         for t in range(n_rows):
             for j in range(width):
@@ -82,16 +84,17 @@ cdef inline bint evaluate_symbols(
     const Family* family, const Window* window, vec* scratch, vec* out
 ) noexcept nogil:
     cdef Py_ssize_t row_size = 1 if family.columns else vecs_for(family.n_states) * family.n_planes
+    cdef const vec* table = family.table if family.table else <const vec*>family.parameters[0]
     if not read_symbols(family, window, row_size, scratch):
         return False
     if family.columns:
         pick_block(family, scratch, window.n_rows, out)
     elif family.n_states <= 2:  # with few states, most of each transposition falls away
-        look_up_block(<Two*>NULL, family, scratch, window.n_rows, out)
+        look_up_block(<Two*>NULL, family, table, scratch, window.n_rows, out)
     elif family.n_states <= 4:
-        look_up_block(<Four*>NULL, family, scratch, window.n_rows, out)
+        look_up_block(<Four*>NULL, family, table, scratch, window.n_rows, out)
     else:
-        look_up_block(<Many*>NULL, family, scratch, window.n_rows, out)
+        look_up_block(<Many*>NULL, family, table, scratch, window.n_rows, out)
     return True
 
 
@@ -121,15 +124,26 @@ cdef inline void count_symbols(
                 counts[(<const word*>(scratch + t))[lane] + j] += square[lane]
 
 
-cdef inline tuple set_up_categorical(Family* family, tuple parameters):
-    """Parameters: the probabilities (K, M). Statistics: the table of counts."""
-    n_states, n_symbols = parameters[0].shape
-    take_parameters(family, parameters, ((n_states, n_symbols),))
+cdef inline tuple set_up_symbols(Family* family, Py_ssize_t n_symbols):
     if family.data.n_columns != 1 or n_symbols == 0:
         raise ValueError("symbols come in one column, from an alphabet that is not empty")
     family.evaluate = evaluate_symbols
     family.collect = count_symbols
-    family.n_symbols = n_symbols
+    family.n_symbols, family.n_planes = n_symbols, 1
     family.scratch_per_row = 2
     family.cycles_per_row = 10 + 2 * family.n_states
-    return ((family.n_symbols + 1, vecs_for(family.n_states) * LANES),)
+    return ((n_symbols + 1, vecs_for(family.n_states) * LANES),)
+
+
+cdef inline tuple set_up_categorical(Family* family, tuple parameters):
+    """Parameters: the probabilities (K, M). Statistics: the table of counts."""
+    n_states, n_symbols = parameters[0].shape
+    take_parameters(family, parameters, ((n_states, n_symbols),))
+    return set_up_symbols(family, n_symbols)
+
+
+cdef inline tuple set_up_table(Family* family, tuple parameters, Py_ssize_t n_states):
+    """Parameters: the table of logs. Statistics: the table of counts."""
+    take_parameters(family, parameters, ((len(parameters[0]), vecs_for(n_states) * LANES),))
+    family.n_states = n_states
+    return set_up_symbols(family, len(parameters[0]) - 1)

@@ -1,4 +1,4 @@
-"""Checks and updates shared by the parameters of the chain and of the emission families."""
+"""Checks and small sums on arrays of parameters."""
 
 from numbers import Real
 from typing import Any
@@ -79,12 +79,20 @@ def log(values: ArrayLike) -> Floats:
 
 def ratio_or(previous: Any, numerator: Floats, evidence: Floats) -> Floats:
     """`numerator / evidence`, and `previous` where there is no evidence."""
-    ratio = np.full(numerator.shape, previous, dtype=np.float64)
-    np.divide(numerator, evidence, out=ratio, where=evidence > NO_EVIDENCE)
-    return ratio
+    if evidence.min(initial=np.inf) > NO_EVIDENCE:
+        return numerator / evidence
+    has_evidence = evidence > NO_EVIDENCE
+    return np.where(has_evidence, numerator / np.where(has_evidence, evidence, 1), previous)
 
 
-def dirichlet_mode(previous: Any, counts: Floats, prior: Floats | float = 1.0) -> Floats:
-    """The likeliest distribution for each row of `counts` under a Dirichlet prior."""
-    weights = np.maximum(prior - 1 + counts, 0)
-    return ratio_or(previous, weights, weights.sum(axis=-1, keepdims=True))
+def sum_per_model(values: Floats) -> Floats:
+    """The sum over all axes but the first."""
+    total: Floats = np.add.reduce(values.reshape(len(values), -1), 1)
+    return total
+
+
+def check_integer(name: str, value: object, lowest: int, highest: float = np.inf) -> None:
+    """Require a whole number within the bounds."""
+    if not isinstance(value, int | np.integer) or not lowest <= int(value) <= highest:
+        bounds = f"of at least {lowest}" if highest == np.inf else f"from {lowest} to {highest}"
+        raise ValueError(f"{name} must be an integer {bounds}, not {value!r}")

@@ -1,0 +1,14 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def cluster(
+    features: NDArray[np.float64],
+    bounds: NDArray[np.int64],
+    n_clusters: int,
+    window: int,
+    seed: int,
+    n_tries: int,
+    labels: NDArray[Any],
+) -> None: ...

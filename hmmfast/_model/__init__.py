@@ -1,0 +1,1 @@
+"""The model: its methods, its training, streams and files."""

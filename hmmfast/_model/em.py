@@ -1,0 +1,184 @@
+"""Expectation-maximisation: textbook iterations, and accelerated ones for a stack of models."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from hmmfast._model.data import Data
+from hmmfast._model.stack import Expectation, Stack
+from hmmfast._parts.arrays import Floats
+from hmmfast._parts.domains import Mask
+from hmmfast._parts.part import Indices
+
+#: What is still to be gained when EM stops is judged to be at most this many times `tol`.
+_REMAINDER = 30
+_MOST_HALVINGS = 12
+
+
+class Step(NamedTuple):
+    """An iteration: where it began, what the E-step found there, and where it ended."""
+
+    before: Stack
+    expected: Expectation
+    objective: Floats
+    after: Stack
+
+    @property
+    def reported(self) -> Floats:
+        """What the history shows: the log-likelihood, or a variational bound."""
+        return self.objective if self.before.chain.prunes else self.expected.log_prob
+
+
+def step(stack: Stack, data: Data, last: Step | None = None) -> Step:
+    """One iteration. If the `last` one's M-step has overshot, it is cut back first."""
+    expected = data.add_up(stack.expect)
+    objective = stack.objective(expected.log_prob)
+    for n in range(0 if last is None else _MOST_HALVINGS):
+        assert last is not None
+        fell = ~(objective >= last.objective - 1e-13 * np.abs(last.objective) - 1e-10)
+        if not (fell := np.flatnonzero(fell & np.isfinite(last.objective))).size:
+            break
+        back = last.before.take(fell)
+        if n + 1 < _MOST_HALVINGS:
+            back = back.at((3 * back.coordinates() + stack.take(fell).coordinates()) / 4)
+        stack = stack.put(fell, back)
+        expected = data.add_up(stack.expect)
+        objective = stack.objective(expected.log_prob)
+    return Step(stack, expected, objective, stack.maximize(expected))
+
+
+def may_overshoot(stack: Stack) -> bool:
+    """Whether `step` needs to be given the last one."""
+    return any(part.may_overshoot for part in stack.parts)
+
+
+def iterate(
+    advance: Callable[[], tuple[float, bool]], n_iter: int, tol: float, is_strict: bool
+) -> bool:
+    """Call `advance` until it has converged, and say whether it has.
+
+    `advance` takes one iteration, and returns its objective and whether it is to be the last.
+    The gain has to fall below `tol`. If `is_strict`, gains must also shrink quickly enough for
+    their sum to be small, which on a plateau they don't.
+    """
+    previous, last_gain = -math.inf, math.inf
+    for _ in range(n_iter):
+        objective, is_last = advance()
+        gain = objective - previous
+        has_converged = gain < tol
+        if has_converged and is_strict and gain > 1e-6 * tol + 1e-14 * abs(objective):
+            has_converged = gain * gain < _REMAINDER * tol * (last_gain - gain) < math.inf
+        if has_converged or is_last:
+            return has_converged
+        previous, last_gain = objective, gain
+    return False
+
+
+class Climb:
+    """Models that go uphill side by side, each only while it is `active`.
+
+    Two EM steps show a direction and how it bends, and a long step is extrapolated from them
+    (SQUAREM; Varadhan and Roland, 2008). It is kept only if it is no worse than the second.
+    """
+
+    def __init__(self, stack: Stack, data: Data, n_iter: int, tol: float) -> None:
+        size = len(stack)
+        self._all, self._current, self._data = stack, stack, data
+        self._n_iter, self._tol, self._is_guarded = n_iter, tol, may_overshoot(stack)
+        self._reach = np.full(size, 4.0)
+        self._last: Step | None = None
+        self._trail: list[tuple[Indices, Floats]] = []
+        self.active = np.arange(size)
+        #: The objective, less what only the start's pseudo-observation adds.
+        self.merit = np.full(size, -np.inf)
+        #: In the last cycle.
+        self.gain = np.full(size, np.inf)
+        self.visits = np.ones(stack.chain.start.shape)
+        self.collapsed = np.zeros(stack.chain.start.shape, bool)
+        self.converged = np.zeros(size, bool)
+        self.n_done = np.zeros(size, np.intp)
+
+    @property
+    def is_open(self) -> Mask:
+        """Which models can still go on."""
+        return ~self.converged & (self.n_done < self._n_iter) & (self.gain > -np.inf)
+
+    @property
+    def stack(self) -> Stack:
+        """All the models, each where it has got to."""
+        if len(self.active) == len(self._all):
+            return self._current
+        return self._all.put(self.active, self._current) if len(self.active) else self._all
+
+    def choose(self, is_active: Mask) -> None:
+        """Say which models go on."""
+        active = is_active.nonzero()[0]
+        if len(active) != len(self.active) or (active != self.active).any():
+            everything = self.stack
+            current = everything.take(active) if len(active) else everything
+            self._all, self._current, self.active, self._last = everything, current, active, None
+
+    def histories(self, models: Indices) -> list[list[float]]:
+        """What each iteration of these models reported."""
+        table = np.full((len(self._trail), len(self._all)), np.nan)
+        for row, (active, values) in zip(table, self._trail, strict=True):
+            row[active] = values
+        return [own[own == own].tolist() for own in table.T[models]]
+
+    def _step(self, stack: Stack, last: Step | None) -> Step:
+        return step(stack, self._data, last if self._is_guarded else None)
+
+    def cycle(self) -> None:
+        """Take three iterations, or as many as are left."""
+        active = self.active
+        n_left = self._n_iter - self.n_done[active].max()
+        steps = [self._step(self._current, self._last)]
+        if n_left > 1:
+            steps.append(self._step(steps[0].after, steps[0]))
+        last, reported = steps[-1], [each.reported for each in steps]
+        objective, visits, is_bold = last.objective, last.before.visits(last.expected), False
+        if n_left > 2:
+            last, is_bold = self._extrapolate(*steps)
+            objective = last.objective
+            reported.append(np.where(is_bold, last.reported, reported[-1]))
+            visits = np.where(is_bold[:, None], last.before.visits(last.expected), visits)
+        merit = objective - last.before.chain.start_penalty()
+        gain = objective - steps[0].objective if n_left > 1 else np.abs(merit - self.merit[active])
+        is_valid = np.isfinite(objective)
+        # On a plateau the gains are small too, but they grow.
+        is_slowing = (gain <= self.gain[active]) & (is_bold | (self.gain[active] < 10 * self._tol))
+        converged = (gain < self._tol) & (is_slowing | (gain < self._tol / 100))
+        collapsed = last.after.collapsed(visits / self._data.row_weight)
+
+        self._current, self._last = last.after, last
+        self._trail += [(active, values) for values in reported]
+        self.n_done[active] += len(reported)
+        self.merit[active] = np.where(is_valid, merit, -np.inf)
+        self.gain[active] = np.where(is_valid, gain, -np.inf)
+        self.visits[active], self.collapsed[active] = visits, collapsed
+        self.converged[active] = converged
+
+    def _extrapolate(self, first: Step, second: Step) -> tuple[Step, Mask]:
+        """The step from the extrapolated point or, for the models that it fails, `second`."""
+        origin, middle = first.before.coordinates(), second.before.coordinates()
+        heading = middle - origin
+        bend = second.after.coordinates() - middle - heading
+        ratio = np.einsum("mp,mp->m", heading, heading) / np.einsum("mp,mp->m", bend, bend)
+        reach = self._reach[self.active]
+        length = np.fmax(np.fmin(np.sqrt(ratio), reach), 1)[:, None]
+        bold = step(second.after.at(origin + length * (2 * heading + length * bend)), self._data)
+        is_better = bold.objective >= second.objective
+        self._reach[self.active] = np.where(
+            is_better, np.maximum(reach, 4 * length[:, 0]), np.maximum(length[:, 0] / 2, 1)
+        )
+        if is_better.all():
+            return bold, is_better
+        failed = (~is_better).nonzero()[0]
+        before = bold.before
+        if self._is_guarded or before.chain.start_shares is not None:
+            before = before.put(failed, second.before.take(failed))
+        after = bold.after.put(failed, second.after.take(failed))
+        objective = np.where(is_better, bold.objective, second.objective)
+        return Step(before, bold.expected, objective, after), is_better

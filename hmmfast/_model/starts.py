@@ -1,0 +1,220 @@
+"""Where a search begins: models made from labellings of the rows.
+
+A labelling is a guess at every row's state. Clusters of single rows find states that lie apart.
+Clusters of windows of rows find states that overlap but last, or that differ only in spread.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmmfast._inference import rows as _rows
+from hmmfast._kernels.clusters import cluster
+from hmmfast._model.data import Sequences, ranges
+from hmmfast._model.stack import Stack
+from hmmfast._parts.arrays import Floats
+from hmmfast.emissions._family import scipy
+from hmmfast.emissions._sample import Sample
+
+Labellings = NDArray[np.int32]
+
+#: The window and the features of each start in turn.
+RECIPES = (
+    (1, "levels"),
+    (1, "levels"),
+    (4, "levels"),
+    (16, "both"),
+    (8, "spreads"),
+    (1, "both"),
+    (64, "both"),
+    (2, "levels"),
+    (512, "spreads"),
+    (1, "levels"),
+    (4, "both"),
+    (32, "levels"),
+)
+#: Beyond so many states, clusters are not matched to given transitions.
+_MOST_MATCHED = 64
+
+
+class Starts:
+    """Makes starts for a model with NaN for what is not given, on each group of some data."""
+
+    def __init__(self, template: Stack, data: Sequences, row_weight: float) -> None:
+        self.template, self.data, self.n_states = template, data, template.chain.n_states
+        self.bounds = data.row_bounds
+        self.n_groups = len(self.bounds) - 1
+        x = np.asarray(_rows.joined(data.batch), np.float64)
+        self._samples = [Sample(x[:, f.columns], self.bounds) for f in template.emissions]
+        self._given = [part.given() for part in template.parts]
+        blank = template.each(lambda part: part.with_pseudo_counts(row_weight))
+        if self.n_groups > 1:
+            blank = blank.take(np.zeros(self.n_groups, np.intp))
+        families = [f.measured(s) for f, s in zip(blank.emissions, self._samples, strict=True)]
+        #: For each group, the model in which all the states are alike, but for what is given.
+        self.pooled = Stack(
+            blank.chain.guessed(),
+            [f if f.is_complete() else f.guessed(s) for f, s in zip(families, self._samples, strict=True)],
+            np.arange(self.n_groups),
+        )
+
+    @cached_property
+    def features(self) -> dict[str, Floats]:
+        """What the rows are clustered by."""
+        pairs = [f.features(s) for f, s in zip(self.pooled.emissions, self._samples, strict=True)]
+        levels = [own for own, _ in pairs]
+        spreads = [own if more is None else more for own, more in pairs]
+        both = levels + [more for _, more in pairs if more is not None]
+        found = {"levels": levels, "spreads": spreads, "both": both}
+        return {name: own[0] if len(own) == 1 else np.hstack(own) for name, own in found.items()}
+
+    @property
+    def has_given_locations(self) -> bool:
+        """Whether the emissions that are given already say which state is which."""
+        return any(
+            given.get(next(iter(family.declared))) is True and family.tells_states_apart()
+            for family, given in zip(self.template.emissions, self._given[1:], strict=True)
+        )
+
+    def propose(self, n_starts: int, seed: int) -> Stack:
+        """So many starts for each group. The first is the same for every seed."""
+        rng, n_states = np.random.default_rng(seed), self.n_states
+        labels = np.empty((n_starts, self.data.n_rows), np.int32)
+        seeds = [0x9E3779B97F4A7C15, *rng.integers(2**63, size=n_starts - 1).tolist()]
+        if self.has_given_locations:
+            return self._from_given_locations(labels, rng)
+        is_ordered = not self.template.chain.is_irreducible()
+        for n, row in enumerate(labels):
+            window, kind = RECIPES[n % len(RECIPES)]
+            if is_ordered and n % 2:
+                row[:] = self._by_time(rng if n > 1 else None)
+                continue
+            if is_ordered:
+                window, kind = RECIPES[(n // 2 + 1) % len(RECIPES)]
+            # A bound can be highest with states to spare.
+            spare = (n // 2) % n_states if self.template.chain.prunes and n % 2 else 0
+            n_tries = 3 if n == 0 and n_states > 3 else 1
+            cluster(self.features[kind], self.bounds, n_states - spare, window, seeds[n], n_tries, row)
+            self.align(row, rng)
+        if self.data.states is not None:
+            self._follow_known_states(labels)
+        return self.from_labels(labels, rng)
+
+    def _from_given_locations(self, labels: Labellings, rng: np.random.Generator) -> Stack:
+        """The labels are the paths under ever longer stays, and the first start needs none."""
+        even = np.full(self.pooled.chain.start.shape + (self.n_states,), 1 / self.n_states)
+        for n, row in enumerate(labels):
+            chain = self.pooled.chain
+            if "trans" not in self._given[0]:
+                chain = chain.started(even + (4.0**min(n, 8) - 1) * np.eye(self.n_states))
+            row[:] = Stack(chain, self.pooled.emissions, self.pooled.groups).decode(self.data)
+        return self.from_labels(labels, rng)
+
+    def from_labels(self, labels: Labellings, rng: np.random.Generator, like: Stack | None = None) -> Stack:
+        """A model for each group and each row of labels, by group. It keeps what is given.
+
+        `like` has a model per group, whose priors the new ones get.
+        """
+        n_starts = len(labels)
+        groups, variants = np.divmod(np.arange(self.n_groups * n_starts), n_starts)
+        stack = self.pooled.take(groups)
+        chain = stack.chain
+        if self._given[0].get("trans") is not True and chain.held.get("trans") is not True:
+            chain = chain.replace(held=self._given[0]).started(self._moves(labels))
+            chain = chain.replace(held=stack.chain.held)
+        families = [f.replace(held=own) for f, own in zip(stack.emissions, self._given[1:], strict=True)]
+        is_open = [not family.is_complete() for family in self.template.emissions]
+        n_steps = max(f.n_starting_steps * n for f, n in zip(families, is_open, strict=True))
+        for step in range(n_steps):
+            all_sums = Stack(chain, families, groups).collect(self.data, labels, variants)
+            for n, (family, sums) in enumerate(zip(families, all_sums, strict=True)):
+                if is_open[n] and step < family.n_starting_steps:
+                    families[n] = family.started(sums, groups * n_starts, step)
+                    if step == 0:
+                        families[n] = families[n].diversified(rng, variants)
+        families = [f.replace(held=own.held) for f, own in zip(families, stack.emissions, strict=True)]
+        started = Stack(chain, families, groups)
+        return started if like is None else like.take(groups).put(np.arange(len(groups)), started)
+
+    def _moves(self, labels: Labellings) -> Floats:
+        """The (G · S, K, K) moves between adjacent rows' labels."""
+        n, n_starts, lengths = self.n_states + 1, len(labels), self.data.lengths
+        before = labels + 1  # 0 is no label, or the end of a sequence
+        after = before[:, 1:].copy()
+        after[:, lengths.cumsum()[:-1] - 1] = 0
+        pairs = before[:, :-1] * np.intp(n) + after + (n * n * np.arange(n_starts))[:, None]
+        if self.n_groups > 1:
+            pairs += (n * n * n_starts * np.arange(self.n_groups)).repeat(np.diff(self.bounds))[:-1]
+        counts = np.bincount(pairs.ravel(), minlength=self.n_groups * n_starts * n * n)
+        return counts.reshape(-1, n, n)[:, 1:, 1:] * 1.0
+
+    # Which cluster is which state
+
+    @cached_property
+    def _times(self) -> Floats:
+        """How far along its sequence each row is, from 0 to 1."""
+        lengths = self.data.lengths
+        return (ranges(np.zeros_like(lengths), lengths) + 0.5) / lengths.repeat(lengths)
+
+    @cached_property
+    def _states_by_time(self) -> NDArray[np.intp]:
+        """The states in the order in which the chain is expected to pass through them."""
+        chain = self.pooled.chain
+        sources, targets = chain.allowed().nonzero()
+        if (sources <= targets).all():  # left to right, perhaps with skips
+            return np.arange(self.n_states)
+        is_new = chain.start[0] > 0
+        if "start" not in self._given[0]:  # begin where the fewest moves lead in
+            arrivals = np.bincount(targets[sources != targets], minlength=self.n_states)
+            is_new = arrivals == arrivals.min()
+        depths = np.full(self.n_states, self.n_states)
+        for depth in range(self.n_states):
+            depths[is_new] = depth
+            is_new = np.bincount(targets, is_new[sources], self.n_states) * (depths > depth) > 0
+            if not is_new.any():
+                break
+        return depths.argsort(kind="stable")
+
+    def _by_time(self, rng: np.random.Generator | None) -> Any:
+        """Each sequence in K consecutive parts, which are equal unless there is an `rng`."""
+        shares = np.ones(self.n_states) if rng is None else rng.gamma(2, size=self.n_states)
+        return self._states_by_time[(shares.cumsum()[:-1] / shares.sum()).searchsorted(self._times)]
+
+    def align(self, labels: Labellings, rng: np.random.Generator) -> None:
+        """Renumber one labelling's clusters to suit transitions that are given."""
+        chain, n = self.template.chain, self.n_states
+        if "trans" not in self._given[0] or self._is_exchangeable:
+            return
+        seed = rng.integers(2**31)
+        for group, own in enumerate(np.split(labels, self.bounds[1:-1])):
+            names = np.arange(n)
+            if not chain.is_irreducible():
+                times = self._times[self.bounds[group] : self.bounds[group + 1]]
+                mean_times = np.bincount(own, times, n) / np.maximum(np.bincount(own, minlength=n), 1)
+                names[mean_times.argsort(kind="stable")] = self._states_by_time
+            elif n <= _MOST_MATCHED:
+                moves = np.bincount(own[:-1] * n + own[1:], minlength=n * n).reshape(n, n)
+                allowed = chain.allowed()
+                logs = np.log((allowed if type(allowed) is np.ndarray else allowed.toarray()) + 1e-6)
+                options = {"maximize": True, "P0": "randomized", "rng": np.random.default_rng(seed)}
+                names = scipy("optimize").quadratic_assignment(moves, logs, options=options).col_ind
+            own[:] = names[own]
+
+    @cached_property
+    def _is_exchangeable(self) -> bool:
+        return self.template.chain.is_exchangeable()
+
+    def _follow_known_states(self, labels: Labellings) -> None:
+        """Name the clusters after the known states in them. Those alone make the first starts."""
+        assert self.data.states is not None
+        n, rows = self.n_states, np.flatnonzero(self.data.states >= 0)
+        known = self.data.states[rows].astype(np.intp)
+        is_named = np.bincount(known, minlength=n) > 0
+        for start, own in enumerate(labels):
+            overlaps = np.bincount(own[rows] * n + known, minlength=n * n).reshape(n, n)
+            own[:] = scipy("optimize").linear_sum_assignment(overlaps, maximize=True)[1][own]
+            if start < 2:
+                own[is_named[own]] = -1
+            own[rows] = known

@@ -1,0 +1,1 @@
+"""What emissions and transitions are made of: declared parameters, with an axis of models."""

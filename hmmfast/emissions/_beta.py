@@ -1,0 +1,50 @@
+"""The beta distribution."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._inference.engine import Sums
+from hmmfast._inference.request import Term
+from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
+from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
+from hmmfast._parts.part import Indices, Parameter, parameter
+from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
+from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._sample import Sample
+from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
+
+
+class Beta(Family):
+    """Shares strictly between 0 and 1: P(x given state) ∝ x^(a − 1) (1 − x)^(b − 1).
+
+    Parameters
+    ----------
+    a, b : array_like of shape (K,) or (K, D), optional
+    shared : list of str
+    """
+
+    a: Floats = parameter(POSITIVE)
+    b: Floats = parameter(POSITIVE)
+    support = UNIT_INTERVAL
+    collapsing = ("a", "b")
+
+    def terms(self) -> list[Any]:
+        constant = -scipy("special").betaln(self.a, self.b)
+        return [Linear(one=constant, log_x=self.a - 1, log_1_minus_x=self.b - 1)]
+
+    def guess(self, sample: Sample) -> dict[str, Any]:
+        total = np.maximum(sample.mean * (1 - sample.mean) / sample.unit**2 - 1, 0.1)
+        return {"a": total * sample.mean, "b": total * (1 - sample.mean)}
+
+    def limits(self) -> dict[str, tuple[Any, Any]]:
+        return {"a": (0, 1e8), "b": (0, 1e8)}
+
+    def moments(self) -> tuple[Floats, Floats]:
+        mean = self.a / (self.a + self.b)
+        return mean, np.sqrt(mean * (1 - mean) / (self.a + self.b + 1))
+
+    def distribution(self) -> Any:
+        return scipy("stats").beta(self.a, self.b)

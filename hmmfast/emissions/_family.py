@@ -1,0 +1,440 @@
+"""What an emission family is, with a default for all that a log-density implies."""
+
+import importlib
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._inference.engine import Sums
+from hmmfast._inference.request import Term
+from hmmfast._parts.arrays import Floats
+from hmmfast._parts.domains import REAL, Interval, Mask
+from hmmfast._parts.part import Indices, Part
+from hmmfast.emissions import _newton
+from hmmfast.emissions._sample import Sample
+from hmmfast.emissions._terms import Called, Form, Place, Tabulated
+
+#: The share of the whole data's value in a start's probabilities and rates, so that none is zero.
+_BLEND = 0.05
+_PUBLIC = "hmmfast.emissions"
+
+
+def scipy(name: str) -> Any:
+    """A module of SciPy's, imported on first use because that takes up to a second."""
+    return importlib.import_module(f"scipy.{name}")
+
+
+class Family(Part):
+    """P(observation given state). Derive from it to define a family of your own.
+
+    Declare the parameters, and write `log_density` in NumPy. With `distribution` too, a model can
+    also sample and forecast.
+
+    Parameters
+    ----------
+    *values, **named : array_like of shape (K,) or (K, D), optional
+        Where training starts, for each state and column. NaN is left to `fit`.
+    shared : list of str
+        The parameters that have one value in all states.
+
+    Examples
+    --------
+    >>> class Exponential(Family):
+    ...     rate = parameter(POSITIVE)
+    ...     support = POSITIVE
+    ...     def log_density(self, x):
+    ...         return np.log(self.rate) - self.rate * x
+    """
+
+    __module__ = _PUBLIC
+
+    #: The values that an observation may take.
+    support: Interval = REAL
+    #: The constructor's arguments other than the parameters and `shared`.
+    options: ClassVar[tuple[str, ...]] = ()
+    #: The parameters that have collapsed when they reach their limits.
+    collapsing: ClassVar[tuple[str, ...]] = ()
+    #: How many M-steps it takes from `guess` to a fair start.
+    n_starting_steps: ClassVar[int] = 1
+
+    # What a model sets in its own copy. See `Sample`.
+    place: Place
+    missing_advice = ""
+    data_unit: Any = None
+    variance_floor: Any = None
+    n_distinct: Any = None
+    per_model: ClassVar[tuple[str, ...]] = ("data_unit", "variance_floor", "n_distinct")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith(f"{_PUBLIC}."):  # pickles then name no private module
+            cls.__module__ = _PUBLIC
+        if "log_density" in vars(cls):  # an inherited kernel would compute another density
+            for name in {"terms", "compiled", "maximize"} - vars(cls).keys():
+                setattr(cls, name, getattr(Family, name))
+
+    def __init__(
+        self, *values: ArrayLike | None, shared: Collection[str] = (), **named: ArrayLike | None
+    ) -> None:
+        names, kind = list(self.declared), type(self).__name__
+        given = dict(zip(names, values, strict=False))
+        if len(values) > len(names) or given.keys() & named or named.keys() - self.declared:
+            raise TypeError(f"{kind} takes the parameters {names}, each at most once")
+        self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
+        if unknown := [name for name in self.shared if name not in names]:
+            raise ValueError(f"shared names {unknown[0]!r}, but {kind} has only {names}")
+        vars(self).update(dict.fromkeys(names) | given | named)
+
+    def arguments(self) -> dict[str, Any]:
+        """What the constructor was given, by name."""
+        given = {name: getattr(self, name) for name in (*self.options, *self.declared)}
+        given["shared"] = list(self.shared) or None
+        return {name: value for name, value in given.items() if value is not None}
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={v.tolist() if type(v) is np.ndarray else v!r}" for k, v in self.arguments().items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    # What a subclass defines
+
+    def log_density(self, x: Floats) -> Floats:
+        """Compute log P(x given state), entry by entry: `x` broadcasts against the parameters."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_density")
+
+    def distribution(self) -> Any:
+        """Return the frozen `scipy.stats` distribution that has these parameters."""
+        raise NotImplementedError(f"To sample, {type(self).__name__} must define distribution")
+
+    def terms(self) -> list[Any]:
+        """The log-density as a sum of the forms in `_terms`."""
+        if self.place.largest is not None:
+            return [Tabulated(self.log_density, getattr(self, next(iter(self.declared))).ndim)]
+        return [Called(self)]
+
+    def guess(self, sample: Sample) -> dict[str, Any]:
+        """Rough parameters for all the rows as one state. By default, the best of a small grid."""
+        mean, sd = sample.mean, sample.unit
+        least = np.fmin.reduceat(sample.x, sample.bounds[:-1])[:, None]
+        trials = [np.ones_like(mean), np.full_like(mean, 0.5), mean, sd, 1 / sd, least - sd]
+        best = dict.fromkeys(self.declared, mean)
+        highest = np.full_like(mean, -np.inf)
+        rows = np.arange(256) * sample.sizes[:, None] // 256 + sample.bounds[:-1, None]
+        x = sample.x[rows]
+        for values in itertools.islice(itertools.product(trials, repeat=len(best)), 6**4):
+            trial = dict(zip(best, values, strict=True))
+            logs = np.where(x == x, self.replace(**trial).log_density(x), 0)
+            total = np.where(logs < np.inf, np.maximum(logs, -1e200), -1e200).sum(1, keepdims=True)
+            for name, value in trial.items():
+                total[self.domain(name).excludes(value)] = -np.inf  # type: ignore[attr-defined]
+            best = {name: np.where(total > highest, trial[name], best[name]) for name in best}
+            highest = np.maximum(total, highest)
+        return best
+
+    def limits(self) -> dict[str, tuple[Any, Any]]:
+        """The least and the most that training may make of some parameters."""
+        return {}
+
+    def moments(self) -> tuple[Floats, Floats] | None:
+        """The (M, K, D) means and standard deviations, if they are known."""
+        try:
+            distribution = self.distribution()
+        except NotImplementedError:
+            return None
+        return distribution.mean(), distribution.std()
+
+    def expectation(self, probs: Floats) -> Floats | None:
+        """The (T, D) expected observations under (T, K) distributions of the state."""
+        moments = self.moments()
+        return None if moments is None else probs @ moments[0][0]
+
+    def order(self) -> tuple[Floats, Floats]:
+        """The (M, K) locations and spreads by which states are numbered."""
+        moments = self.moments()
+        if moments is None or not np.isfinite(moments).all():
+            moments = (first := next(iter(self.values().values()))), np.zeros_like(first)
+        return moments[0][:, :, 0], moments[1][:, :, 0]
+
+    def features(self, sample: Sample) -> tuple[Floats, Floats | None]:
+        """(n, F) features in which states differ by their level, and more for windows of rows."""
+        if self.support.least >= 0 and self.support.most > 1:  # even out a skewed spread
+            sample = sample.of(np.sqrt(sample.x) if self.support.is_whole else np.cbrt(sample.x))
+        levels = sample.standardised
+        return levels, sample.of(np.sqrt(np.abs(levels))).standardised
+
+    def draw(self, states: Indices, rng: np.random.Generator) -> NDArray[Any]:
+        """The (T, D) observations of the first model in these states."""
+        rows: NDArray[Any] = self.indexed((0, states)).distribution().rvs(random_state=rng)
+        return np.reshape(rows, (len(states), -1))
+
+    # Shapes
+
+    def axes(self, name: str) -> tuple[str, ...]:
+        """A parameter's axes after those of the model and the state."""
+        return self.declared[name].axes
+
+    def size_of(self, axis: str) -> int:
+        """The length of an axis that a parameter declares."""
+        return self.place.n_columns
+
+    def n_given_columns(self) -> int:
+        """The number of columns that the given values imply."""
+        sizes = [
+            np.shape(values)[-1]
+            for name, values in self.values().items()
+            if np.ndim(values) == 2 - (name in self.shared)
+        ]
+        return max(sizes, default=1)
+
+    def common_axes(self, name: str) -> tuple[int, ...]:
+        """The axes of an (M, K, ...) parameter along which it has one value."""
+        return (1,) if name in self.shared else ()
+
+    def _shapes(self, name: str) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+        """A parameter's whole shape; that with 1 for its common axes; and as users see it."""
+        axes, common = ("model", "state", *self.axes(name)), self.common_axes(name)
+        whole = (1, self.place.n_states, *map(self.size_of, axes[2:]))
+        distinct = tuple(1 if n in common else size for n, size in enumerate(whole))
+        hidden = {0, *common, *(n for n, a in enumerate(axes) if a == "column" and whole[n] == 1)}
+        return whole, distinct, tuple(size for n, size in enumerate(whole) if n not in hidden)
+
+    def placed(self, place: Place, prefix: str = "") -> Self:
+        """A model's own copy, with checked (1, K, ...) parameters that are NaN where not given."""
+        new, values = self.replace(place=place), {}
+        for name, given in self.values().items():
+            whole, distinct, shown = new._shapes(name)
+            try:
+                array = np.array(np.nan if given is None else given, dtype=np.float64)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{prefix}{name} must hold real numbers: {error}") from None
+            if array.ndim and array.shape not in (shown, (*shown, 1)):
+                raise ValueError(f"{prefix}{name} must have shape {shown}, not {array.shape}")
+            values[name] = np.full(whole, array.reshape(distinct) if array.ndim else array)
+            if given is not None:
+                new.domain(name).check(prefix + name, np.full(shown, np.resize(array, shown)))
+        return new.replace(**values)
+
+    def _shown(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        _, distinct, shown = self._shapes(name)
+        return values[tuple(map(slice, distinct))].reshape(shown).copy()
+
+    def exported(self) -> dict[str, Floats]:
+        """The first model's parameters as users see them."""
+        return {name: self._shown(name, values) for name, values in self.values().items()}
+
+    def count_free(self) -> int:
+        """The number of parameters that training would estimate, from these starting values."""
+        count = 0
+        for name, values in self.values().items():
+            is_free = np.broadcast_to(np.logical_not(self.held.get(name, False)), values.shape)
+            count += self.domain(name).count(self._shown(name, values), self._shown(name, is_free))
+        return count
+
+    def indexed(self, index: Any) -> Self:
+        """With this index applied to every parameter."""
+        return self.replace(**{name: values[index] for name, values in self.values().items()})
+
+    def pooled(self, name: str, sums: Floats) -> Floats:
+        """Sums, added up over whatever shares the parameter."""
+        axes = self.common_axes(name)
+        return np.add.reduce(sums, axes, keepdims=True) if axes else sums
+
+    # Columns
+
+    def input_columns(self) -> tuple[str, ...]:
+        """The columns of a table that it reads beside the observations."""
+        return ()
+
+    def survey(self, block: NDArray[Any]) -> list[float]:
+        """Numbers about some rows, whose largest over all rows `surveyed` is given."""
+        return [np.fmax.reduce(block, None)] if self.is_tabulated else []
+
+    @property
+    def is_tabulated(self) -> bool:
+        """Whether `log_density` is of counts, and so can be looked up in a table."""
+        is_generic = type(self).terms is Family.terms and type(self).compiled is Family.compiled
+        return is_generic and self.support.is_whole and self.support.least >= 0
+
+    def for_counts(self, survey: Floats, n_rows: int) -> Self:
+        """With a table up to the largest count, unless that would cost more than the rows do."""
+        largest = 0 if np.isnan(survey[0]) else survey[0]
+        fits = 0 <= largest <= min(max(n_rows, 256), 2**20)
+        return self.replace(place=self.place._replace(largest=int(largest) if fits else None))
+
+    @property
+    def columns(self) -> slice:
+        """Its columns of the data, the inputs last."""
+        first = self.place.first_column
+        return slice(first, first + self.place.n_columns + len(self.input_columns()))
+
+    def surveyed(self, survey: Floats) -> Self:
+        """With the options that follow from the training data."""
+        return self
+
+    def excludes(self, block: NDArray[Any]) -> tuple[Mask, str]:
+        """Which entries of its columns it can't emit, and the rule that those break."""
+        is_bad = self.support.excludes(block)
+        if self.place.missing:
+            is_bad &= block == block
+        kind = "Counts" if self.support.is_whole else "Observations"
+        return is_bad, f"{kind} must be {self.support.description}"
+
+    def advice(self, value: float) -> str:
+        """What to add to the message that refuses a value."""
+        return self.missing_advice if value != value and not self.place.missing else ""
+
+    def compiled(self) -> list[Term]:
+        """The kernels' terms."""
+        forms: list[Form] = self.terms()
+        return [term for form in forms for term in form.compile(self.place, self.support)]
+
+    # Training
+
+    def measured(self, sample: Sample) -> Self:
+        """With the scale of each group of the training data."""
+        if self.support.is_whole:
+            return self
+        return self.replace(
+            data_unit=sample.unit,
+            variance_floor=sample.variance_floor,
+            n_distinct=sample.n_distinct,
+        )
+
+    def guessed(self, sample: Sample) -> Self:
+        """With a guess in place of each NaN."""
+        return self.filled(self.guess(sample))
+
+    def tells_states_apart(self) -> bool:
+        """Whether the first parameter, as given, differs between the states."""
+        values = np.nan_to_num(next(iter(self.values().values())))
+        return bool((values != values[:, :1]).any())
+
+    def is_exchangeable(self) -> bool:
+        """Whether nothing that is given tells the states apart."""
+        given = [np.nan_to_num(values, nan=np.inf) for values in self.values().values()]
+        given += [np.asarray(values) for values in self.priors() if np.ndim(values) > 1]
+        return all((values == values[:, :1]).all() for values in given)
+
+    def priors(self) -> list[Any]:
+        """The arrays of its prior, with the axes of the parameters."""
+        return []
+
+    def with_pseudo_counts(self, row_weight: float) -> Self:
+        """With the default prior, on what has not been given."""
+        return self
+
+    def started(self, sums: Sums, firsts: Indices, step: int) -> Self:
+        """From the sums over rows with labels. `firsts` are each model's group's first model."""
+        fitted = self.maximize(sums)
+        blended = {
+            name: (1 - _BLEND) * getattr(fitted, name) + _BLEND * values
+            for name, values in self.values().items()
+            if self.domain(name).can_vanish
+        }
+        return fitted.updated(**blended)
+
+    def diversified(self, rng: np.random.Generator, variants: Indices) -> Self:
+        """With a difference between components that labels can't tell apart, if it has any."""
+        return self
+
+    @property
+    def may_overshoot(self) -> bool:  # type: ignore[override]
+        return type(self).maximize is Family.maximize and type(self.terms()[0]) is Called
+
+    def updated(self, **values: Floats) -> Self:
+        for name, (least, most) in self.limits().items():
+            if name in values:
+                values[name] = np.minimum(np.maximum(values[name], least), most)
+        for name, array in values.items():
+            if self.common_axes(name):
+                values[name] = array + np.zeros_like(getattr(self, name))
+        return super().updated(**values)
+
+    def _unit(self, name: str) -> Any:
+        is_location = self.domain(name) == REAL and self.data_unit is not None
+        return self.data_unit if is_location else None
+
+    def to_free(self) -> dict[str, Floats]:
+        free = super().to_free()
+        return {n: z if (unit := self._unit(n)) is None else z / unit for n, z in free.items()}
+
+    def from_free(self, free: Mapping[str, Floats]) -> Self:
+        return super().from_free(
+            {n: z if (unit := self._unit(n)) is None else z * unit for n, z in free.items()}
+        )
+
+    def collapsed(self, visits: Floats) -> Mask | None:
+        """Which of the (M, K) states have collapsed, given the rows that each has."""
+        if not self.collapsing:
+            return None
+        at_limit: Any = False
+        for name in self.collapsing:
+            (least, most), values = self.limits()[name], getattr(self, name)
+            if self.held.get(name) is not True:
+                at_limit = at_limit | (values <= least * 1.01) | (values >= most / 1.01)
+        found: Mask = (at_limit & (self.n_distinct > self.place.n_states)).any(axis=-1)
+        return found
+
+    # The numerical M-step
+
+    def _blocks(self) -> list[list[str]]:
+        """The parameters that take a Newton step together: each state's own, and the shared."""
+        free = [name for name in self.declared if self.held.get(name) is not True]
+        blocks = [[n for n in free if (n in self.shared) == is_shared] for is_shared in (0, 1)]
+        return [names for names in blocks if names]
+
+    def _coordinates(self, names: list[str]) -> tuple[Floats, Floats]:
+        """The block's (M, K or 1, D, n) coordinates, and 1 for those that are free."""
+        states = slice(1 if names[0] in self.shared else None)
+        free = self.to_free()
+        stacked = np.stack([free[name][:, states] for name in names], axis=-1)
+        is_free = np.ones_like(stacked)
+        for n, name in enumerate(names):
+            if name in self.held:
+                is_free[..., n] = ~self.held[name][:, states]
+        return stacked, is_free
+
+    def _at(self, names: list[str], free: Floats) -> Self:
+        """At a block's coordinates, which may have an axis in front."""
+        moved = self.from_free({name: free[..., n] for n, name in enumerate(names)})
+        arrays = np.broadcast_arrays(*moved.values().values())
+        return moved.replace(**dict(zip(self.declared, arrays, strict=True)))
+
+    def _pooled_block(self, names: list[str], values: Floats) -> Floats:
+        return values.sum(axis=-2, keepdims=True) if names[0] in self.shared else values
+
+    def n_stencil_points(self) -> int:
+        """The length of the first axis of `stencil`."""
+        return sum(len(_newton.stencil(len(names))) for names in self._blocks()) or 1
+
+    def stencil(self) -> Self:
+        """With a first axis of the points at which Newton's method needs the objective."""
+        points = [
+            self._at(b, self._coordinates(b)[0] + _newton.stencil(len(b))[:, None, None, None])
+            for b in self._blocks()
+        ] or [self.indexed(None)]
+        return self.replace(
+            **{name: np.concatenate([getattr(p, name) for p in points]) for name in self.declared}
+        )
+
+    def maximize(self, sums: Sums) -> Self:
+        """The M-step, from the sums of `compiled`."""
+        (at,), new = self.terms(), self
+        if type(at) is Called:  # the data are gone, so one step it is
+            shape = next(iter(self.values().values())).shape
+            remaining = sums[0][0].reshape(shape[0], -1, *shape[1:]).swapaxes(0, 1)
+            for names in self._blocks():
+                values, remaining = np.split(remaining, [len(_newton.stencil(len(names)))])
+                free, is_free = self._coordinates(names)
+                new = new._at(names, free + _newton.step(self._pooled_block(names, values), is_free))
+            return new
+        for names in self._blocks():
+
+            def objective(free: Floats, names: list[str] = names, base: Self = new) -> Floats:
+                values = base._at(names, free).terms()[0].objective(sums, at)
+                return self._pooled_block(names, values)
+
+            new = new._at(names, _newton.maximize(objective, *new._coordinates(names)))
+        return new

@@ -1,0 +1,110 @@
+"""Any distribution of SciPy's."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._inference.engine import Sums
+from hmmfast._inference.request import Term
+from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
+from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
+from hmmfast._parts.part import Indices, Parameter, parameter
+from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
+from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._sample import Sample
+from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
+
+
+class FromScipy(Family):
+    """Any univariate `scipy.stats` distribution, through its own ``logpdf`` or ``logpmf``.
+
+    Its parameters are the distribution's shapes, ``loc`` and ``scale``, less those that are held.
+    A discrete distribution's ``loc`` is held, by default at 0.
+
+    Parameters
+    ----------
+    distribution : scipy.stats.rv_continuous, scipy.stats.rv_discrete, or the name of one
+    initial : dict of array_like of shape (K,) or (K, D), optional
+        Where training starts, by parameter.
+    shared : list of str
+    **held : float
+        Values for all states, such as ``loc=0``.
+    """
+
+    n_starting_steps = 10
+
+    def __init__(
+        self,
+        distribution: Any,
+        *,
+        initial: Mapping[str, ArrayLike] | None = None,
+        shared: Collection[str] = (),
+        **held: float,
+    ) -> None:
+        stats = scipy("stats")
+        source = getattr(stats, distribution, None) if type(distribution) is str else distribution
+        if not isinstance(source, stats.rv_continuous | stats.rv_discrete):
+            raise ValueError(
+                "FromScipy takes a univariate distribution of scipy.stats that is not frozen, "
+                f"such as scipy.stats.weibull_min, not {distribution!r:.60}"
+            )
+        is_named = getattr(stats, source.name, None) is source
+        self.source, self.constants = source.name if is_named else source, held
+        domains = _domains(source)
+        if unknown := held.keys() - {*domains, "loc"}:
+            raise ValueError(f"{source.name} has no parameter {unknown.pop()!r}, only {[*domains]}")
+        free = {name: domain for name, domain in domains.items() if name not in held}
+        if whole := [name for name, domain in free.items() if domain.is_whole]:
+            raise ValueError(f"{source.name}'s {whole[0]} is a whole number: hold it, as {whole[0]}=5")
+        if not free:
+            raise ValueError(f"All the parameters of {source.name} are held; leave one to the states")
+        self.declared = {name: parameter(domain) for name, domain in free.items()}
+        super().__init__(shared=shared, **(initial or {}))
+
+    def arguments(self) -> dict[str, Any]:
+        given = super().arguments()
+        initial = {name: given.pop(name) for name in self.declared if name in given}
+        return {"distribution": self.source, **self.constants, **given} | (
+            {"initial": initial} if initial else {}
+        )
+
+    @property
+    def _source(self) -> Any:
+        return getattr(scipy("stats"), self.source) if type(self.source) is str else self.source
+
+    @property
+    def support(self) -> Interval:  # type: ignore[override]
+        """As far as it does not depend on what is trained."""
+        source, loc = self._source, self.constants.get("loc", 0)
+        is_whole, scale = hasattr(source, "logpmf"), self.constants.get("scale", 1)
+        least, most = -1e150, 1e150
+        if "loc" not in self.declared and not self._has_moving_ends():
+            is_unscaled = "scale" not in self.declared
+            least = max(loc + scale * source.a, least) if is_unscaled or not source.a else least
+            most = min(loc + scale * source.b, most) if is_unscaled or not source.b else most
+        elif is_whole and source.a >= 0:
+            least = loc
+        kind = "integers" if is_whole else "numbers"
+        return Interval(least, most, f"{kind} from {least:g} to {most:g}", is_whole)
+
+    def _has_moving_ends(self) -> bool:
+        return "_get_support" in vars(type(self._source))
+
+    def log_density(self, x: Floats) -> Floats:
+        density = getattr(self._source, "logpmf", None) or self._source.logpdf
+        logs: Floats = density(x, **self.values(), **self.constants)
+        return logs
+
+    def distribution(self) -> Any:
+        return self._source(**self.values(), **self.constants)
+
+
+def _domains(source: Any) -> dict[str, Interval]:
+    """Each parameter's range. SciPy's own `fit` gets them from `_shape_info`."""
+    domains = dict.fromkeys((source.shapes or "").replace(",", " ").split(), REAL)
+    for shape in getattr(source, "_shape_info", list)():
+        least, most = max(shape.domain[0], -1e150), min(shape.domain[1], 1e150)
+        domains[shape.name] = Interval(least, most, f"from {least:g} to {most:g}", shape.integrality)
+    return domains if hasattr(source, "logpmf") else domains | {"loc": REAL, "scale": POSITIVE}

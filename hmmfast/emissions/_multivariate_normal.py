@@ -1,0 +1,70 @@
+"""The multivariate normal distribution."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._inference.engine import Sums
+from hmmfast._inference.request import Term
+from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
+from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
+from hmmfast._parts.part import Indices, Parameter, parameter
+from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
+from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._sample import Sample
+from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
+from hmmfast.emissions._covariance import COVARIANCES, has_matrices
+from hmmfast.emissions._gaussians import Gaussians
+
+
+class MultivariateNormal(Gaussians):
+    """Vectors of D real numbers: P(x given state) = N(x; mean, cov).
+
+    Parameters
+    ----------
+    mean : array_like of shape (K, D), optional
+    cov : array_like, optional
+        (K, D, D) for "full", (K, D) for "diag", (K,) for "spherical", or (D, D) for "tied".
+    covariance : {"full", "diag", "spherical", "tied"}
+        A matrix, a variance per feature, or one variance in each state; or one matrix for all.
+    shared : list of str
+    """
+
+    mean: Floats = parameter(REAL, "feature")
+    cov: Floats = parameter(COVARIANCES, "feature", "feature")
+    options: ClassVar[tuple[str, ...]] = ("covariance",)
+    #: The axis along which "tied" matrices are the same.
+    _tied_axis = 1
+
+    def __init__(
+        self,
+        mean: ArrayLike | None = None,
+        cov: ArrayLike | None = None,
+        *,
+        covariance: str = "full",
+        shared: Collection[str] = (),
+    ) -> None:
+        super().__init__(mean=mean, cov=cov, shared=shared)
+        self.covariance = covariance
+        has_matrices(covariance, "covariance")
+
+    @property
+    def has_matrices(self) -> bool:  # type: ignore[override]
+        return self.covariance in ("full", "tied")
+
+    def domain(self, name: str) -> Domain:
+        return POSITIVE if name == "cov" and not self.has_matrices else super().domain(name)
+
+    def axes(self, name: str) -> tuple[str, ...]:
+        return super().axes("mean" if name == "cov" and not self.has_matrices else name)
+
+    def common_axes(self, name: str) -> tuple[int, ...]:
+        axes = (1,) if name in self.shared else ()
+        if name != "cov" or self.covariance in ("full", "diag"):
+            return axes
+        return (*{*axes, self._tied_axis + (self.covariance == "spherical")},)
+
+    def n_given_columns(self) -> int:
+        return np.shape(self.mean)[-1] if np.ndim(self.mean) else 1

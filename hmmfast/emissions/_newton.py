@@ -1,0 +1,64 @@
+"""The M-step where there is no closed form: Newton's method on EM's objective.
+
+The objective is a sum over models, states and columns, each with a few parameters of its own. So
+all take their steps at once, from differences on a small stencil of points.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from hmmfast._parts.arrays import Floats
+
+_SPACING = 1e-3
+#: The longest step, in coordinates that are logs or standard deviations.
+_REACH = 2.0
+_FRACTIONS = np.array([0, 1, 1 / 2, 1 / 4, 1 / 16, 1 / 128])
+_MOST_STEPS = 40
+
+
+@cache
+def stencil(n: int) -> Floats:
+    """(points, n) offsets: none, then each coordinate and each pair, forwards and then back."""
+    axes = np.eye(n)
+    ahead = np.vstack([axes, *(a + b for a, b in combinations(axes, 2))])
+    return _SPACING * np.vstack([np.zeros((1, n)), ahead, -ahead])
+
+
+def step(values: Floats, is_free: Floats) -> Floats:
+    """The (..., n) step uphill, from the objective's (points, ...) values on the stencil."""
+    n = is_free.shape[-1]
+    ahead, behind = np.split(np.moveaxis(values[1:] - values[0], 0, -1), 2, axis=-1)
+    slope, bends = (ahead - behind)[..., :n] / (2 * _SPACING), (ahead + behind) / _SPACING**2
+    # At the edge of a support that depends on the parameters, differences say nothing.
+    is_free = is_free * (np.abs(bends[..., :n]) < 1e100)
+    bends = np.where(np.abs(bends) < 1e100, bends, 0)
+    hessian = bends[..., :n, None] * np.eye(n)
+    for pair, (i, j) in enumerate(combinations(range(n), 2), n):
+        mixed = (bends[..., pair] - bends[..., i] - bends[..., j]) / 2
+        hessian[..., i, j] = hessian[..., j, i] = mixed
+    slope = np.where(is_free, slope, 0)
+    curvatures, axes = np.linalg.eigh(hessian * is_free[..., None] * is_free[..., None, :])
+    along = np.einsum("...ij,...i->...j", axes, slope)
+    along /= np.maximum(np.abs(curvatures), np.abs(along) / _REACH + 1e-9)
+    change: Floats = np.einsum("...ij,...j->...i", axes, along) * is_free
+    return change
+
+
+def maximize(objective: Callable[[Floats], Floats], free: Floats, is_free: Floats) -> Floats:
+    """The best (..., n) coordinates. `objective` takes them with one more axis in front."""
+    front = (-1, *[1] * (free.ndim - 1))
+    offsets = stencil(free.shape[-1]).reshape(*front, free.shape[-1])
+    for _ in range(_MOST_STEPS):
+        change = step(objective(free + offsets), is_free)
+        values = objective(free + _FRACTIONS.reshape(*front, 1) * change)
+        values[values != values] = -np.inf
+        free = free + _FRACTIONS[values.argmax(axis=0), None] * change
+        # After so short a step, the next would be too short to matter.
+        goes_on = (values.max(axis=0) > values[0]) & (np.abs(change).max(axis=-1) > 3e-3)
+        is_free = is_free * goes_on[..., None]
+        if not is_free.any():
+            break
+    return free

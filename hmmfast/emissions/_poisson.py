@@ -1,0 +1,76 @@
+"""The Poisson distribution."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._inference.engine import Sums
+from hmmfast._inference.request import Term
+from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
+from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
+from hmmfast._parts.part import Indices, Parameter, parameter
+from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
+from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._sample import Sample
+from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
+
+
+class Poisson(Family):
+    """Counts: P(x given state) = exp(−rate) rate^x / x!.
+
+    Parameters
+    ----------
+    rate : array_like of shape (K,) or (K, D), optional
+    shared : list of str
+    """
+
+    rate: Floats = parameter(NONNEGATIVE)
+    support = COUNTS
+    #: A gamma prior, as the events and the rows that it adds to each state.
+    prior: tuple[Any, Any] | None = None
+
+    def compiled(self) -> list[Term]:
+        rates = self.rate
+        parameters = [-np.add.reduce(rates, -1), log(rates), LOG_FACTORIALS, rates]
+        if self.place.missing:
+            parameters.append(np.zeros((1, 1)))
+        return [self.place.term("poisson", *parameters)]
+
+    def log_density(self, x: Floats) -> Floats:
+        special = scipy("special")
+        logs: Floats = special.xlogy(x, self.rate) - self.rate - special.gammaln(x + 1)
+        return logs
+
+    def guess(self, sample: Sample) -> dict[str, Any]:
+        return {"rate": sample.mean + 1e-9}
+
+    def maximize(self, sums: Sums) -> Self:
+        count, events, *observed = sums[0]
+        rows = observed[0] if observed else count[..., None]
+        if self.prior is not None:
+            events, rows = events + self.prior[0], rows + self.prior[1]
+        events, rows = self.pooled("rate", events), self.pooled("rate", rows)
+        return self.updated(rate=ratio_or(self.rate, events, rows))
+
+    def priors(self) -> list[Any]:
+        return [*(self.prior or ())]
+
+    def log_prior(self) -> Floats | None:
+        if self.prior is None:
+            return None
+        logs = np.log(np.maximum(self.rate, 1e-300))
+        return sum_per_model(self.prior[0] * logs - self.prior[1] * self.rate)
+
+    def to_free(self) -> dict[str, Floats]:
+        return {} if self.held.get("rate") is True else {"rate": np.sqrt(self.rate)}
+
+    def from_free(self, free: Mapping[str, Floats]) -> Self:
+        return self.updated(**{name: root * root for name, root in free.items()})
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return self.rate, np.sqrt(self.rate)
+
+    def distribution(self) -> Any:
+        return scipy("stats").poisson(self.rate)

@@ -1,0 +1,83 @@
+"""The von Mises distribution."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hmmfast._inference.engine import Sums
+from hmmfast._inference.request import Term
+from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
+from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
+from hmmfast._parts.part import Indices, Parameter, parameter
+from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
+from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._sample import Sample
+from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
+
+
+class VonMises(Family):
+    """Angles in radians: P(x given state) ∝ exp(kappa · cos(x − mean)).
+
+    Parameters
+    ----------
+    mean, kappa : array_like of shape (K,) or (K, D), optional
+        The direction, which training keeps from −π to π, and the concentration.
+    shared : list of str
+    """
+
+    mean: Floats = parameter(REAL)
+    kappa: Floats = parameter(NONNEGATIVE)
+    support = ANGLES
+    collapsing = ("kappa",)
+
+    def terms(self) -> list[Any]:
+        constant = -np.log(2 * np.pi * scipy("special").i0e(self.kappa)) - self.kappa
+        along, across = self.kappa * np.cos(self.mean), self.kappa * np.sin(self.mean)
+        return [Linear(one=constant, cos_x=along, sin_x=across)]
+
+    def guess(self, sample: Sample) -> dict[str, Any]:
+        return {"mean": 0, "kappa": 1}
+
+    def limits(self) -> dict[str, tuple[Any, Any]]:
+        return {"kappa": (-1, 1e6)}
+
+    def maximize(self, sums: Sums) -> Self:
+        count, cosines, sines = np.moveaxis(sums[0][0], -1, 0)
+        pull = self.pooled("mean", (self.kappa + 1e-9) * (cosines + 1j * sines))
+        new = self.updated(mean=np.where(pull == 0, self.mean, np.angle(pull)))
+        aligned = self.pooled("kappa", cosines * np.cos(new.mean) + sines * np.sin(new.mean))
+        length = ratio_or(self._length(self.kappa), aligned, self.pooled("kappa", count))
+        return new.updated(kappa=self._concentration(np.clip(length, 1e-12, 1 - 4e-7)))
+
+    @staticmethod
+    def _length(kappa: Floats) -> Floats:
+        """E[cos(x − mean)]."""
+        length: Floats = scipy("special").i1e(kappa) / scipy("special").i0e(kappa)
+        return length
+
+    def _concentration(self, length: Floats) -> Floats:
+        """The inverse of `_length`, by Newton's method from Banerjee's approximation."""
+        kappa: Floats = length * (2 - length**2) / (1 - length**2)
+        for _ in range(3):
+            found = self._length(kappa)
+            kappa = kappa - (found - length) / (1 - found**2 - found / kappa)
+        return kappa
+
+    def order(self) -> tuple[Floats, Floats]:
+        return self.kappa[:, :, 0], np.zeros(self.kappa.shape[:2])
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return self.mean, np.sqrt(-2 * log(self._length(self.kappa)))
+
+    def expectation(self, probs: Floats) -> Floats:
+        """The mean direction."""
+        resultants = self._length(self.kappa[0]) * np.exp(1j * self.mean[0])
+        return np.angle(probs @ resultants)
+
+    def features(self, sample: Sample) -> tuple[Floats, None]:
+        return np.nan_to_num(np.hstack([np.cos(sample.x), np.sin(sample.x)])), None
+
+    def distribution(self) -> Any:
+        return scipy("stats").vonmises(self.kappa, self.mean)

@@ -1,0 +1,1 @@
+"""The hidden chain of a model: its start and its transitions."""
