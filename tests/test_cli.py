@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from command import categorical, expected, gaussian, write
 from scipy import sparse
+from textbooks import EARTHQUAKES
 
 import hmmfast
 
@@ -173,8 +174,9 @@ def test_fit_refuses_what_it_cannot_use(run):
     assert "4 steps can't train 5 states" in run.error(f"{line} --states 5")
 
 
-def test_fit_finds_the_published_model_of_earthquakes(run, shared_data):
-    write("d.csv", (shared_data / "earthquakes.csv").read_bytes())
+def test_fit_finds_the_published_model_of_earthquakes(run):
+    rows = enumerate(EARTHQUAKES[:, 0], 1900)
+    write("d.csv", "year,count\n" + "".join(f"{year},{count}\n" for year, count in rows))
     run("fit d.csv --states 3 -o m.json")
     rates = sorted(hmmfast.load("m.json").lambdas_[:, 0])
     assert rates == pytest.approx([13.134, 19.713, 29.710], abs=0.02)  # Zucchini and MacDonald

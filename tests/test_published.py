@@ -1,9 +1,8 @@
 """Worked examples from the literature, and known answers that other libraries miss."""
 
-import json
-
 import numpy as np
 import pytest
+import textbooks
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import log_of
 from problems import problem_named, stochastic
@@ -13,11 +12,6 @@ import hmmfast
 
 def arguments(start, trans, emit, symbols):
     return start, trans, log_of(emit).astype(float).T[symbols]
-
-
-@pytest.fixture(scope="module")
-def published(shared_data):
-    return json.loads((shared_data / "published.json").read_text())
 
 
 def test_boxes():
@@ -54,27 +48,23 @@ def test_tree_rings():
     assert_array_equal(hmmfast.posteriors(*rings).probs.argmax(axis=1), [1, 0, 1, 0])
 
 
-def test_casino(published):
+def test_casino():
     """Durbin, Eddy, Krogh and Mitchison, Biological Sequence Analysis, p. 57."""
-    casino = published["casino"]
-    rolls = arguments(*map(casino.get, ["startprob", "transmat", "emissionprob", "observations"]))
-    assert_array_equal(hmmfast.viterbi(*rolls).path, casino["published"]["viterbi_path"])
+    dice = [[1 / 6] * 6, [0.1] * 5 + [0.5]]
+    rolls = arguments([0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]], dice, textbooks.CASINO_ROLLS)
+    changes = np.diff(hmmfast.viterbi(*rolls).path, prepend=0)
+    assert np.flatnonzero(changes).tolist() == textbooks.CASINO_CHANGES
 
 
-def test_ice_cream(published):
+def test_ice_cream():
     """Ten rounds of Baum-Welch in Eisner's spreadsheet; a third state stands for its stop."""
-    sheets = published["ice_cream"]["after_iterations"]
-    symbols = [*published["ice_cream"]["observations"], 3]
-    start, trans, emit = np.zeros(3), np.eye(3), np.eye(4)[1:]
-    start[:2] = sheets["0"]["startprob"]
-    trans[:2] = np.column_stack([sheets["0"]["transmat"], sheets["0"]["stopprob"]])
-    emit[:2, :3] = sheets["0"]["emissionprob"]
+    symbols, (start, trans, emit) = textbooks.ICE_CREAMS, map(np.array, textbooks.ICE_CREAM_START)
     for iteration in range(11):
         counts = hmmfast.expected_counts(*arguments(start, trans, emit, symbols))
-        if sheet := sheets.get(str(iteration)):
+        if sheet := textbooks.ICE_CREAM_SHEETS.get(iteration):
             assert_allclose(np.exp(counts.log_prob), sheet["likelihood"], rtol=1e-9)
-            assert_allclose(counts.probs[:-1, 0], sheet["posterior_cold"], atol=1e-9)
-            assert_allclose(trans[:2, :2], sheet["transmat"], atol=1e-9)
+            assert_allclose(counts.probs[textbooks.ICE_CREAM_DAYS, 0], sheet["cold"], atol=1e-9)
+            assert_allclose(trans[:2, :2], sheet["trans"], atol=1e-9)
         start, trans[:2] = counts.start, stochastic(counts.trans[:2])
         emit = stochastic(counts.probs.T @ np.eye(4)[symbols])
 

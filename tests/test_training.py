@@ -1,10 +1,10 @@
 """The EM loop: published results, stopping, and what a failed fit leaves behind."""
 
-import json
 import warnings
 
 import numpy as np
 import pytest
+import textbooks
 from models import allow_early_stop, assert_same_parameters, blank, by_hand, data, parameters
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
@@ -15,44 +15,33 @@ from hmmfast.base import ConvergenceMonitor
 pytestmark = allow_early_stop
 
 
-def published(shared_data, name):
-    return json.loads((shared_data / "published.json").read_text())[name]
-
-
-@pytest.mark.parametrize("table", ["two_states", "three_states"])
-def test_earthquakes(shared_data, table):
+@pytest.mark.parametrize("n_states", [2, 3])
+def test_earthquakes(n_states):
     """Zucchini and MacDonald, Hidden Markov Models for Time Series, tables 4.1 and 4.2."""
-    X = np.loadtxt(shared_data / "earthquakes.csv", delimiter=",", skiprows=1)[:, -1:]
-    table = published(shared_data, "earthquakes")[table]
-    for row in table["rows"]:
-        n_iter = 200 if row["iteration"] == "convergence" else row["iteration"]
-        model = hmm.PoissonHMM(len(row["lambdas"]), init_params="", n_iter=n_iter, tol=-np.inf)
-        model.startprob_, model.transmat_ = table["init"]["startprob"], table["init"]["transmat"]
-        model.lambdas_ = np.transpose([table["init"]["lambdas"]])
+    X, table = textbooks.EARTHQUAKES, textbooks.EARTHQUAKE_TABLES[n_states]
+    for n_iter, (minus_log_prob, rates, start, leaving) in table.items():
+        model = hmm.PoissonHMM(n_states, init_params="", n_iter=n_iter, tol=-np.inf)
+        model.startprob_ = np.full(n_states, 1 / n_states)
+        model.transmat_ = 0.1 + (1 - 0.1 * n_states) * np.eye(n_states)
+        model.lambdas_ = np.linspace(10, 30, n_states)[:, None]
         model.fit(X)
-        assert_allclose(-model.score(X), row["nll"], atol=1e-5, rtol=0)
-        assert_allclose(model.lambdas_[:, 0], row["lambdas"], atol=1e-3)
-        starts = np.ravel(row.get("delta1", row.get("delta12")))
-        assert_allclose(model.startprob_[:-1], starts, atol=1e-5)
-        if "gamma12" in row:
-            leaving = [row["gamma12"], row["gamma21"]]
+        assert_allclose(-model.score(X), minus_log_prob, atol=1e-5, rtol=0)
+        assert_allclose(model.lambdas_[:, 0], rates, atol=1e-3)
+        assert_allclose(model.startprob_[:-1], start, atol=1e-5)
+        if leaving:
             assert_allclose(1 - model.transmat_.diagonal(), leaving, atol=1e-5)
 
 
 @pytest.mark.parametrize("n_iter", [1, 10])
-def test_ice_cream(shared_data, n_iter):
+def test_ice_cream(n_iter):
     """Eisner's spreadsheet, with its stop probability as a third state and a fourth symbol."""
-    example = published(shared_data, "ice_cream")
-    first, last = (example["after_iterations"][str(n)] for n in (0, n_iter))
+    X, sheet = textbooks.ICE_CREAMS[:, None], textbooks.ICE_CREAM_SHEETS[n_iter]
     model = hmm.CategoricalHMM(3, init_params="", n_iter=n_iter, tol=-np.inf)
-    model.startprob_ = [*first["startprob"], 0]
-    model.transmat_ = [*np.column_stack([first["transmat"], first["stopprob"]]), [0, 0, 1]]
-    model.emissionprob_ = [*np.pad(first["emissionprob"], [(0, 0), (0, 1)]), [0, 0, 0, 1]]
-    X = np.transpose([[*example["observations"], 3]])
+    model.startprob_, model.transmat_, model.emissionprob_ = textbooks.ICE_CREAM_START
     model.fit(X)
-    assert_allclose(np.exp(model.score(X)), last["likelihood"], rtol=1e-9)
-    assert_allclose(model.transmat_[:2, :2], last["transmat"], rtol=1e-9)
-    assert_allclose(model.emissionprob_[:2, :3], last["emissionprob"], rtol=1e-9)
+    assert_allclose(np.exp(model.score(X)), sheet["likelihood"], rtol=1e-9)
+    assert_allclose(model.transmat_[:2, :2], sheet["trans"], rtol=1e-9)
+    assert_allclose(model.emissionprob_[:2, :3], sheet["emit"], rtol=1e-9)
 
 
 def test_japanese_vowels(shared_data):
