@@ -36,31 +36,32 @@ def blank(kind, cls=None, **settings):
     return (cls or class_of(kind))(**{"n_components": N_STATES, **own, **settings})
 
 
-def by_hand(kind, cls=None, seed=0, **settings):
+def by_hand(kind, cls=None, seed=0, shape=(N_STATES, N_FEATURES), **settings):
     """A model of this kind with random parameters, which `fit` starts from."""
-    model, rng = blank(kind, cls, init_params="", **settings), np.random.default_rng(seed)
+    (n_states, n_features), rng = shape, np.random.default_rng(seed)
+    model = blank(kind, cls, **{"n_components": n_states, "init_params": "", **settings})
     family, _, covariance_type = kind.partition(" ")
-    model.startprob_ = rng.dirichlet(np.ones(N_STATES))
-    model.transmat_ = (rng.dirichlet(np.ones(N_STATES), N_STATES) + np.eye(N_STATES)) / 2
+    model.startprob_ = rng.dirichlet(np.ones(n_states))
+    model.transmat_ = (rng.dirichlet(np.ones(n_states), n_states) + np.eye(n_states)) / 2
     if family in ("Categorical", "Multinomial"):
-        model.emissionprob_ = rng.dirichlet(np.ones(N_FEATURES), N_STATES)
+        model.emissionprob_ = rng.dirichlet(np.ones(n_features), n_states)
     elif family == "Poisson":
-        model.lambdas_ = rng.uniform(0.5, 15, (N_STATES, N_FEATURES))
+        model.lambdas_ = rng.uniform(0.5, 15, shape)
     else:
-        shape = (N_STATES, N_MIX) if family == "GMM" else (N_STATES,)
-        model.means_ = 2 * rng.normal(size=(*shape, N_FEATURES))
-        model.covars_ = _covariances(covariance_type, shape, rng)
+        axes = (n_states, model.n_mix) if family == "GMM" else (n_states,)
+        model.means_ = 2 * rng.normal(size=(*axes, n_features))
+        model.covars_ = _covariances(covariance_type, axes, n_features, rng)
         if family == "GMM":
-            model.weights_ = rng.dirichlet(np.full(N_MIX, 9), N_STATES)
+            model.weights_ = rng.dirichlet(np.full(model.n_mix, 9), n_states)
     return model
 
 
-def _covariances(covariance_type, shape, rng):
+def _covariances(covariance_type, axes, n_features, rng):
     if covariance_type in ("spherical", "diag"):
-        return rng.uniform(1, 2, shape if covariance_type == "spherical" else (*shape, N_FEATURES))
-    shape = shape[:-1] if covariance_type == "tied" else shape
-    roots = rng.normal(size=(*shape, N_FEATURES, N_FEATURES)) / 2
-    return roots @ roots.swapaxes(-1, -2) + np.eye(N_FEATURES)
+        return rng.uniform(1, 2, axes if covariance_type == "spherical" else (*axes, n_features))
+    axes = axes[:-1] if covariance_type == "tied" else axes
+    roots = rng.normal(size=(*axes, n_features, n_features)) / 2
+    return roots @ roots.swapaxes(-1, -2) + np.eye(n_features)
 
 
 def data(kind, n_rows=None):
@@ -103,6 +104,36 @@ def _log_density(model, k, X):
         return np.log(model.emissionprob_[k, X[:, 0]])
     if not isinstance(model, hmm.GMMHMM):
         return stats.multivariate_normal.logpdf(X, model.means_[k], model.covars_[k])
-    covars = [model.covars_[k]] * N_MIX if model.covariance_type == "tied" else model.covars_[k]
-    terms = [*map(stats.multivariate_normal.logpdf, [X] * N_MIX, model.means_[k], covars)]
+    terms = component_log_densities(model, k, X)
     return special.logsumexp(terms, axis=0, b=model.weights_[k][:, None])
+
+
+def component_log_densities(model, k, X):
+    """The (C, T) log P(X[t] given state k and component c) of a mixture, by SciPy."""
+    tied = model.covariance_type == "tied"
+    covars = [model.covars_[k]] * model.n_mix if tied else model.covars_[k]
+    pairs = zip(model.means_[k], covars, strict=True)
+    return np.array([stats.multivariate_normal.logpdf(X, *pair) for pair in pairs])
+
+
+def learned(model):
+    """What an estimator has learned, by public name."""
+    names = "startprob_", "transmat_", "emissionprob_", "lambdas_", "weights_", "means_", "covars_"
+    return {name: np.array(getattr(model, name)) for name in names if hasattr(model, name)}
+
+
+def assert_learned_alike(model, other, tolerance=0):
+    for name, values in learned(other).items():
+        np.testing.assert_allclose(getattr(model, name), values, tolerance, tolerance, err_msg=name)
+
+
+def n_parameters(model, X, lengths=None):
+    """The number of free parameters that the criteria charge for."""
+    return round(model.aic(X, lengths) / 2 + model.score(X, lengths), 6)
+
+
+def levels(means, stay=50, n_rows=600, seed=0):
+    """Standard normal noise about each of the means in turn, and the states."""
+    states = np.arange(n_rows) // stay % len(means)
+    rows = np.reshape(means, (len(means), -1))[states]
+    return np.random.default_rng(seed).normal(rows), states

@@ -15,6 +15,7 @@ from models import (
     blank,
     by_hand,
     data,
+    learned,
     log_densities,
     parameters,
     ready,
@@ -83,13 +84,27 @@ def test_em_never_loses_likelihood(kind):
 
 
 @every_point_kind
-def test_samples_and_em_agree_on_the_parameters(kind):
-    fitted = by_hand(kind, n_iter=2).fit(data(kind, 20_000))
-    truth = by_hand(kind)
-    for name in parameters(truth).keys() - {"startprob_"}:
-        public = name.lstrip("_")
-        assert_allclose(getattr(fitted, public), getattr(truth, public), atol=0.3, err_msg=name)
-    assert_allclose(fitted.transmat_, truth.transmat_, atol=0.03)
+def test_em_recovers_the_parameters_from_wrong_ones(kind):
+    source = by_hand(kind)
+    if kind == "Categorical":  # random tables say too little about the state
+        source.emissionprob_ = 0.1 + 0.6 * np.eye(3, 4)
+    X, truth = source.sample(30_000, random_state=1)[0], learned(source)
+    del truth["startprob_"]
+    model = source.set_params(n_iter=150, tol=1e-3)
+    for name, values in truth.items():
+        if name == "means_":
+            model.means_ = values + 0.5
+        elif name in ("covars_", "lambdas_"):
+            setattr(model, name, 1.5 * values)
+        else:
+            setattr(
+                model, name, 0.7 * values + 0.3 * np.eye(values.shape[1])[values.argmax(axis=1)]
+            )
+    wrong = learned(model)
+    model.fit(X)
+    for name, values in truth.items():
+        before, after = (np.abs(found[name] - values).max() for found in (wrong, learned(model)))
+        assert after < before / 3, name
 
 
 @every_point_kind
