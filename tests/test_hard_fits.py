@@ -118,12 +118,10 @@ def test_a_quiet_state_inside_a_loud_one():
     assert_allclose(model.fit(X).covars_.ravel(), [X[:200].var(), X[200:].var()], rtol=0.01)
 
 
-@pytest.mark.parametrize(
-    ("unit", "prior", "settings"), [(0.11, 0.01, {}), (1e-3, 0.02, {"covars_prior": 0.02})]
-)
-def test_the_prior_is_otherwise_used_as_it_stands(unit, prior, settings):
+@pytest.mark.parametrize("unit", [1e-3, 0.11])
+def test_a_users_prior_is_used_as_it_stands(unit):
     X = unit * noise(200)
-    assert_allclose(variances(hmm.GaussianHMM(1, **settings).fit(X)), X.var() + prior / 200)
+    assert_allclose(variances(hmm.GaussianHMM(1, covars_prior=0.02).fit(X)), X.var() + 0.02 / 200)
 
 
 @every_type
@@ -139,7 +137,7 @@ def test_variances_about_fixed_means():
     X = np.repeat([0, 10], 50)[:, None] + noise(100)
     model = hmm.GaussianHMM(2, params="tc", init_params="stc", random_state=0)
     model.means_ = [[0], [10]]
-    assert_allclose(variances(model.fit(X)), (noise(100) ** 2).reshape(2, 50).mean(1) + 0.01 / 50)
+    assert_allclose(variances(model.fit(X)), (noise(100) ** 2).reshape(2, 50).mean(1))
 
 
 @every_type
