@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import textbooks
 from models import (
     KINDS,
     LENGTHS,
@@ -18,8 +19,9 @@ from models import (
     ready,
 )
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
-from hmmfast import _hmmc
+from hmmfast import _hmmc, hmm, load
 
 pytestmark = allow_early_stop
 every_kind = pytest.mark.parametrize("kind", KINDS + VARIATIONAL_KINDS)
@@ -37,7 +39,11 @@ def their_class(kind):
 @every_kind
 def test_same_constructor(kind):
     ours, theirs = class_of(kind)().get_params(), their_class(kind)().get_params()
-    assert ours == {**theirs, "n_threads": None, "n_init": 1, "missing": "raise"}
+    own = {"n_threads": None, "n_init": "auto", "missing": "raise", "like_hmmlearn": False}
+    assert ours.keys() == theirs.keys() | own.keys()
+    for name in ours.keys() - {"n_iter", "tol"}:
+        assert ours[name] == (theirs | own)[name], name
+    assert isinstance(ours["n_iter"], int)
     positional = [
         cls.__init__.__code__.co_varnames[: cls.__init__.__code__.co_argcount]
         for cls in (class_of(kind), their_class(kind))
@@ -46,12 +52,14 @@ def test_same_constructor(kind):
 
 
 @every_kind
-def test_same_seed_same_fit_and_samples(kind):
-    X, classes = data(kind), (None, their_class(kind))
-    ours, theirs = (blank(kind, cls, random_state=3, n_iter=5).fit(X, LENGTHS) for cls in classes)
+@pytest.mark.parametrize("settings", [{}, {"n_iter": 5}], ids=str)
+def test_same_seed_same_fit_and_samples(kind, settings):
+    theirs = blank(kind, their_class(kind), random_state=3, **settings).fit(data(kind), LENGTHS)
+    ours = blank(kind, like_hmmlearn=True, random_state=3, **settings).fit(data(kind), LENGTHS)
     assert_same_parameters(ours, theirs)
     assert_allclose(ours.monitor_.history, theirs.monitor_.history, rtol=1e-9)
-    assert ours._get_n_fit_scalars_per_param() == theirs._get_n_fit_scalars_per_param()
+    if not kind.startswith("GMM"):  # where hmmlearn counts the weights of one state only
+        assert ours._get_n_fit_scalars_per_param() == theirs._get_n_fit_scalars_per_param()
     if not kind.endswith("spherical"):  # whose covars_ hmmlearn garbles in a fit
         assert_allclose(ours.sample(50)[0], theirs.sample(50)[0], atol=1e-6)
 
@@ -85,7 +93,9 @@ PRIORS["GMM"] = {**PRIORS["Gaussian"], "weights_prior": 3.0}
 @pytest.mark.parametrize("kind", KINDS)
 def test_same_iterates_under_priors(kind):
     settings = {"startprob_prior": 2, "transmat_prior": 3, "n_iter": 2, **PRIORS[kind.split()[0]]}
-    ours, theirs = (by_hand(kind, cls, **settings) for cls in (None, their_class(kind)))
+    theirs = by_hand(kind, their_class(kind), **settings)
+    # hmmlearn weighs a Poisson prior against the rows of all the states.
+    ours = by_hand(kind, like_hmmlearn=kind == "Poisson", **settings)
     assert_same_parameters(ours.fit(data(kind), LENGTHS), theirs.fit(data(kind), LENGTHS), 1e-9)
 
 
@@ -156,3 +166,32 @@ def test_the_alias(python):
         print(hmmlearn.__version__, hmm.__name__, hmmlearn.vhmm.__name__, _hmmc.__name__)
     """
     assert python(code=code).split() == ["0.3.3", "hmmfast.hmm", "hmmfast.vhmm", "hmmfast._hmmc"]
+
+
+# What hmmlearn 0.3.3's PoissonHMM(3, random_state=0) makes of the earthquakes, in ten iterations.
+THEIR_RATES = [26.240953233803886, 14.98471633360352, 15.991839051275345]
+
+
+def test_their_fit_on_request_survives_cloning_and_saving(tmp_path):
+    model = clone(hmm.PoissonHMM(3, random_state=0, like_hmmlearn=True)).fit(textbooks.EARTHQUAKES)
+    assert model.monitor_.iter == 10
+    assert_allclose(model.lambdas_[:, 0], THEIR_RATES, rtol=1e-9)
+    model.save(tmp_path / "m.json")
+    again = clone(load(tmp_path / "m.json")).fit(textbooks.EARTHQUAKES)
+    assert_allclose(again.lambdas_[:, 0], THEIR_RATES, rtol=1e-9)
+
+
+@pytest.mark.parametrize("like_hmmlearn", [False, True])
+def test_the_alias_can_make_their_fit_the_default(python, like_hmmlearn):
+    code = f"""
+        import sys, hmmfast
+        hmmfast.install_as_hmmlearn({"like_hmmlearn=True" if like_hmmlearn else ""})
+        from hmmlearn import hmm
+        X = [[int(count)] for count in sys.argv[1:]]
+        print(*hmm.PoissonHMM(3, random_state=0).fit(X).lambdas_[:, 0])
+    """
+    rates = np.array(python(*textbooks.EARTHQUAKES[:, 0], code=code).split(), float)
+    if like_hmmlearn:
+        assert_allclose(rates, THEIR_RATES, rtol=1e-9)
+    else:
+        assert_allclose(rates, textbooks.EARTHQUAKE_TABLES[3][200][1], atol=0.1)
