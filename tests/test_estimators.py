@@ -88,6 +88,7 @@ def test_em_recovers_the_parameters_from_wrong_ones(kind):
     source = by_hand(kind)
     if kind == "Categorical":  # random tables say too little about the state
         source.emissionprob_ = 0.1 + 0.6 * np.eye(3, 4)
+        source.transmat_ = 0.1 + 0.7 * np.eye(3)
     X, truth = source.sample(30_000, random_state=1)[0], learned(source)
     del truth["startprob_"]
     model = source.set_params(n_iter=150, tol=1e-3)
