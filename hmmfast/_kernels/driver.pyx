@@ -15,7 +15,7 @@ from hmmfast._kernels.call cimport (
     BAD_DATA, BAD_TRANSITIONS, OUT_OF_MEMORY, RUNNING, Call, allocate, release,
 )
 from hmmfast._kernels.elementary cimport vexp, vlog
-from hmmfast._kernels.execute cimport execute
+from hmmfast._kernels.execute cimport execute, n_wide_runs
 from hmmfast._kernels.families.categorical cimport set_up_categorical
 from hmmfast._kernels.families.counts cimport N_TABULATED, set_up_counts
 from hmmfast._kernels.families.counts_gaps cimport allow_count_gaps
@@ -327,6 +327,11 @@ def seam_gaps(const double[:, :] one, const double[:, :] other):
 def sum_tolerance(Py_ssize_t n_terms):
     """How far from one the kernels let a distribution sum."""
     return checks.sum_tolerance(n_terms)
+
+
+def count_wide_runs():
+    """How many runs have been done again in wide arithmetic so far, for tests to compare."""
+    return n_wide_runs
 
 
 def exp(double x):

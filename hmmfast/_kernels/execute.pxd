@@ -22,12 +22,14 @@ cdef extern from * nogil:
     """
     #define fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_RELAXED)
     static double crowded_until, crowding;
+    static Py_ssize_t n_wide_runs;
     """
     Py_ssize_t fetch_add(Py_ssize_t* counter, Py_ssize_t n)
     # A parallel loop ends only when every thread has had its turn on a core. On a crowded machine
     # that takes whole time slices, so brief jobs then keep to one thread until this time.
     double crowded_until
     double crowding             # rises with each such wait, and falls with each job that has none
+    Py_ssize_t n_wide_runs      # that have failed the check, in this process
 
 
 cdef struct Share:
@@ -171,5 +173,6 @@ cdef inline void execute(Job* job, Schedule* schedule, int n_threads) noexcept n
     job.worker = run_scaled
     run_in_ring(<Scaled*>NULL, job, schedule, n_threads)
     if job.call.verdict == RUNNING and keep_inexact(schedule, job.inexact):
+        fetch_add(&n_wide_runs, schedule.n_runs)
         job.worker = run_wide
         run_in_ring(<Wide*>NULL, job, schedule, n_threads)
