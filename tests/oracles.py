@@ -89,8 +89,10 @@ def by_recursion(log_start, log_trans, log_emit):
         beta[t] = logsumexp(log_trans[t] + (log_emit[t + 1] + beta[t + 1]), axis=1)
     log_prob = logsumexp(alpha[-1])
     lattices = float(log_prob), alpha.astype(float), beta.astype(float)
+    filtered, possible = zeros.copy(), alpha.max(axis=1) > -np.inf
+    filtered[possible] = _normalised(alpha[possible])
     if log_prob == -np.inf:
-        return Truth(*lattices, zeros, zeros, moves, -np.inf, no_path)
+        return Truth(*lattices, filtered, zeros, moves, -np.inf, no_path)
 
     xi = np.exp(alpha[:-1, :, None] + log_trans + (log_emit + beta)[1:, None, :] - log_prob)
     if moves.ndim == 2:
@@ -98,5 +100,5 @@ def by_recursion(log_start, log_trans, log_emit):
     else:
         moves[: len(xi)] = xi
     best_log_prob, best_path = _best_path(log_start, log_trans, log_emit)
-    filtered, posteriors = _normalised(alpha).astype(float), _normalised(alpha + beta).astype(float)
+    posteriors = _normalised(alpha + beta).astype(float)
     return Truth(*lattices, filtered, posteriors, moves, float(best_log_prob), best_path)

@@ -247,3 +247,14 @@ def test_sparse_log_weights_forbid_what_is_not_stored():
     log_trans.data = np.log(log_trans.data)  # the last state's log(1) is a stored zero
     result = hmmfast.posteriors(np.log(problem.start), log_trans, problem.log_emit, log=True)
     assert_probs_close(result.probs, problem.truth("posteriors"))
+
+
+@pytest.mark.parametrize("trans", [np.full((2, 2), 0.5), np.eye(2)], ids=["scaled", "wide"])
+@pytest.mark.parametrize(("n_steps", "step"), [(9, 4), (50_000, 4), (50_000, 31_000)])
+def test_filtering_does_not_look_ahead_to_an_impossible_step(isa, trans, n_steps, step):
+    log_emit = np.random.default_rng(0).normal(size=(n_steps, 2))
+    log_emit[1, 0], log_emit[step] = -2000, -np.inf
+    log_prob, probs = hmmfast.filtered([0.5, 0.5], trans, log_emit)
+    assert log_prob == -np.inf
+    assert_probs_close(probs[:step], hmmfast.filtered([0.5, 0.5], trans, log_emit[:step]).probs)
+    assert not probs[step:].any()

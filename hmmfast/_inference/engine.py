@@ -128,13 +128,8 @@ def best_prefixes(
 def filtered(
     chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
 ) -> tuple[Floats, Floats]:
-    """P(state_t given x_1..x_t)."""
-    log_prob, probs = _lattice("filter", 0, chain, emitter, batch, n_threads)
-    if len(impossible := (log_prob == -np.inf).nonzero()[0]):
-        for rows in batch.views(probs, impossible):
-            if not rows[-1].any():  # or else the log-probability has only overflowed
-                rows[:] = 0
-    return log_prob, probs
+    """P(state_t given x_1..x_t), and zeros from the step at which x_1..x_t is impossible."""
+    return _lattice("filter", 0, chain, emitter, batch, n_threads)
 
 
 def filter_step(chain: Chain, emitter: Emitter, row: Batch) -> tuple[float, Floats]:

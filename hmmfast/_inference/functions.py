@@ -197,7 +197,8 @@ def filtered(
     log_prob : float, or ndarray of shape (N,) for a batch
         log P(o_1..o_T).
     probs : ndarray of shape (T, K), or the form of `log_emit`
-        P(state_t = k given o_1..o_t). Padding and impossible sequences hold 0.
+        P(state_t = k given o_1..o_t). Padding holds 0, and so does a sequence from the step at
+        which it turns impossible.
     """
     chain, batch = _prepare(start, trans, log_emit, lengths, log)
     return StateProbs(*_like_input(batch, *engine.filtered(chain, GIVEN, batch, n_threads)))
