@@ -61,11 +61,16 @@ def _drop_unseen_symbols(request: Request) -> None:
         request.batch = Batch(np.arange(batch.n_rows)[:, None], batch.lengths)
 
 
-def _run(request: Request) -> tuple[Floats, Any, tuple[tuple[int, ...], ...]]:
+def prepare(request: Request) -> None:
+    """Check a request and make it cheaper, before it goes to the kernels."""
     if request.n_threads is not None:
         _runtime.check_n_threads(request.n_threads)
     if request.emitter.kernel == "categorical":
         _drop_unseen_symbols(request)
+
+
+def _run(request: Request) -> tuple[Floats, Any, tuple[tuple[int, ...], ...]]:
+    prepare(request)
     batch = request.batch
     if batch.longest <= _pieces.ALWAYS_WHOLE or batch.longest <= (
         longest := _pieces.longest_whole(request)
@@ -121,7 +126,7 @@ def backward(
 def best_prefixes(
     chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
 ) -> tuple[Floats, Floats]:
-    """Viterbi's lattice: the log-probability of x_1..x_t and the best path to state_t."""
+    """Viterbi's lattice: the best path's score into each state_t, less a constant per step."""
     return _lattice("best_prefixes", -np.inf, chain, emitter, batch, n_threads)
 
 

@@ -154,16 +154,39 @@ def _restore_levels(request: Request, pieces: Integers, entering: Floats, gains:
         level += gains[i]
 
 
+def _levels_and_gains(pieces: Integers, log_prob: Floats, seams: Floats) -> tuple[Floats, Floats]:
+    """The likeliest state's log where each piece starts, and how much that gains along it."""
+    levels = seams[:, :, 0] + seams[:, :, 1 : 1 + seams.shape[2] // 2].max(axis=2)
+    is_last = np.append(pieces[1:, START] == 0, True)
+    return levels[:, 0], np.where(is_last, log_prob, levels[:, 1]) - levels[:, 0]
+
+
 def run_in_pieces(request: Request, long: Integers) -> tuple[Floats, Floats | None]:
     """The log-probabilities of the given sequences, and their summed statistics."""
     assert request.chain is not None
-    n_states = request.chain.n_states
-    pieces, log_prob, statistics, seams = _settle(request, _cut(request, long, n_states))
+    cuts = _cut(request, long, request.chain.n_states)
+    pieces, log_prob, statistics, seams = _settle(request, cuts)
     with np.errstate(over="ignore"):  # a log-probability below the least double is -inf
-        # What a piece adds to the log-probability is how much the likeliest state gains along it.
-        levels = seams[:, :, 0] + seams[:, :, 1 : 1 + n_states].max(axis=2)
-        is_last = pieces[:, STOP] == request.batch.lengths[pieces[:, SEQUENCE]]
-        gains = np.where(is_last, log_prob, levels[:, 1]) - levels[:, 0]
-        if request.task in ("forward", "backward", "best_prefixes"):
-            _restore_levels(request, pieces, levels[:, 0], gains)
+        entering, gains = _levels_and_gains(pieces, log_prob, seams)
+        if request.task in ("forward", "backward"):
+            _restore_levels(request, pieces, entering, gains)
         return np.add.reduceat(gains, (pieces[:, START] == 0).nonzero()[0]), statistics
+
+
+def run_to_last_step(request: Request) -> tuple[float, float, Floats]:
+    """Score one sequence, with a seam before its last step.
+
+    Returns the log-probability, and the logs of that step's prior as a level and the (K,) rest.
+    Where the sequence was cut, the level is off by a constant.
+    """
+    assert request.chain is not None
+    n_states, length = request.chain.n_states, request.batch.n_rows
+    if length <= ALWAYS_WHOLE or length <= longest_whole(request):
+        log_prob, _, seams = _run(request, np.array([[0, 0, length - 1, 0, 1]]))
+    else:
+        cuts = _cut(request, np.zeros(1, np.int64), n_states)
+        cuts[-1, STOP] -= 1
+        pieces, log_prob, _, seams = _settle(request, cuts)
+        with np.errstate(over="ignore"):
+            log_prob = np.add.reduceat(_levels_and_gains(pieces, log_prob, seams)[1], [0])
+    return log_prob.item(), seams[-1, 1, 0].item(), seams[-1, 1, 1 : 1 + n_states]

@@ -18,7 +18,7 @@ from hmmfast._kernels.job cimport (
     BACKWARD, FILTER, FORWARD, SMOOTH, Cursor, Job, Workspace, carry_on, has_floor,
 )
 from hmmfast._kernels.lookahead cimport fetch, share_of_rest
-from hmmfast._kernels.packs cimport Pack, at_step, is_solo, rows_by_lanes
+from hmmfast._kernels.packs cimport Pack, at_step, by_lanes, is_solo, rows_by_lanes
 from hmmfast._kernels.seams cimport has_seam, report_predictions
 from hmmfast._kernels.semiring cimport (
     MaxPlus, Number, Ring, Scaled, broadcast, choose, load, magnitude, nats, one, planes, plus,
@@ -259,6 +259,17 @@ cdef inline void_apart write_logs(
     write_output(job, work, pack, first, n_steps, logs)
 
 
+cdef inline void write_scores(
+    const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
+) noexcept nogil:
+    """Viterbi's own rows, without their level: after a far outlier that would round them away."""
+    cdef double padding = 0
+    write_output(
+        job, work, pack, first, n_steps,
+        by_lanes(pack, work.filtered, n_steps, job.n_states, 1, &padding, work.spare[0]),
+    )
+
+
 cdef inline void_apart write_filtered(
     Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps
@@ -287,7 +298,8 @@ cdef inline bint run_forward(
 ) noexcept nogil:
     """Go from step `start` to `stop`, and keep the lattice if asked. False if no use going on."""
     cdef Py_ssize_t block = job.layouts[pack.solo].block, first = start, n_steps, kept
-    cdef bint logs = job.task == FORWARD or job.task == BACKWARD, seam
+    cdef bint scores = Ring is MaxPlus and job.task == FORWARD, seam
+    cdef bint logs = Ring is not MaxPlus and (job.task == FORWARD or job.task == BACKWARD)
     cdef mask real = at_most(splat(0), pack.last_step)
     cdef vec* emissions
     while first < stop:
@@ -307,7 +319,7 @@ cdef inline bint run_forward(
             return False
         sweep(
             ring, count, job, work, pack, first, n_steps, emissions,
-            work.filtered + kept if keep or job.task == FILTER else NULL,
+            work.filtered + kept if keep or scores or job.task == FILTER else NULL,
             work.predicted if logs or seam else NULL,
         )
         if Ring is Scaled and not any_lane(~inexact_lanes(work) & real):
@@ -316,6 +328,8 @@ cdef inline bint run_forward(
             report_predictions(ring, job, work, pack, first, n_steps)
         if logs:
             write_logs(ring, job, work, pack, first, n_steps)
+        elif scores:
+            write_scores(job, work, pack, first, n_steps)
         elif job.task == FILTER:
             write_filtered(ring, count, job, work, pack, first, n_steps)
         if not carry_on(job, work, pack, n_steps):

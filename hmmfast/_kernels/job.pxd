@@ -15,7 +15,7 @@ from hmmfast._kernels.vec cimport mask, vec, word
 
 cdef enum Task:
     SCORE
-    FORWARD                     # log alpha
+    FORWARD                     # log alpha; in max-plus, each row less a constant
     BACKWARD                    # log beta: the same recursion, on the chain and the data reversed
     FILTER
     SMOOTH                      # posteriors, and expected counts if asked
