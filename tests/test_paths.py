@@ -69,6 +69,24 @@ def test_best_paths_of_longer_sequences(name):
     assert_array_equal(paths[0], problem.run("viterbi").path)
 
 
+@pytest.mark.parametrize("levels", [None, 3], ids=["distinct", "tied"])
+@pytest.mark.parametrize(
+    ("n_states", "n_steps", "n"), [(2, 60, 30_000), (5, 40, 3000), (40, 4, 99)]
+)
+def test_many_best_paths(n_states, n_steps, n, levels):
+    """Far more detours are offered than there is room for."""
+    problem = problems.random_problem(n_states, (n_steps,))
+    if levels:
+        problem.trans = problems.sticky(n_states, 0.5)
+        problem.sequences = [problem.sequences[0].round() % levels]
+    (log_probs,), (paths,) = problem.run("best_paths", n=n)
+    log_start, log_trans, log_emit = (logs.astype(float) for logs in problem.log_models[0])
+    assert_logs_close(log_probs, best_scores(log_start, log_trans, log_emit, n))
+    moves, emitted = log_trans[paths[:, :-1], paths[:, 1:]], log_emit[np.arange(n_steps), paths]
+    assert_logs_close(log_start[paths[:, 0]] + moves.sum(axis=1) + emitted.sum(axis=1), log_probs)
+    assert len(np.unique(paths, axis=0)) == n
+
+
 def test_sampled_paths_follow_the_posterior(tiny, isa):
     n = 4001
     samples = tiny.run("sample_paths", n=n, rng=0)

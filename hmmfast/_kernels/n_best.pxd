@@ -1,8 +1,8 @@
-# The n best paths, from Viterbi's lattice delta.
+# The n best paths, from Viterbi's lattice delta. Only differences within its rows are used.
 #
 # Followed backwards, every path but the best is an earlier one, its parent, up to some step; there
 # it takes a detour to another state, and from there on it takes the best way back. The loss of a
-# detour can be read off the lattice, so the paths come in order from one sorted list of detours,
+# detour can be read off the lattice, so the paths come in order from one ranking of detours,
 # of which only the best n matter (after Eppstein, "Finding the k shortest paths").
 #
 # A path soon rejoins its parent. From there it has the parent's states and the parent's detours,
@@ -14,39 +14,13 @@ from libc.string cimport memcpy
 
 from hmmfast._kernels.arrays cimport row_address, widen_any
 from hmmfast._kernels.call cimport goes_on
+from hmmfast._kernels.detours cimport (
+    WAITING, Detour, Ranking, inherit, new_ranking, offer, take_best,
+)
 from hmmfast._kernels.job cimport Job, Workspace, carry_on
 from hmmfast._kernels.packs cimport Pack, Run
 from hmmfast._kernels.transitions cimport STEPWISE, Column, column_of
 from hmmfast._kernels.vec cimport LANES
-
-
-cdef struct Detour:
-    double loss                 # of the path, against the best
-    double own_loss             # against its parent
-    Py_ssize_t parent
-    Py_ssize_t step
-    Py_ssize_t state
-
-cdef struct Ranking:
-    Detour* detours             # path r is the r-th, and the first has no parent
-    Py_ssize_t size
-    Py_ssize_t capacity
-    double bound                # a path that loses this much or more has no place
-    Py_ssize_t effort           # terms read and detours moved, since Ctrl-C was last looked for
-
-
-cdef inline void offer(Ranking* ranking, Detour detour) noexcept nogil:
-    if not detour.loss < ranking.bound:
-        return
-    ranking.size = min(ranking.size + 1, ranking.capacity)
-    cdef Py_ssize_t place = ranking.size - 1
-    while ranking.detours[place - 1].loss > detour.loss:
-        ranking.detours[place] = ranking.detours[place - 1]
-        place -= 1
-    ranking.detours[place] = detour
-    ranking.effort += ranking.size - place
-    if ranking.size == ranking.capacity:
-        ranking.bound = ranking.detours[ranking.size - 1].loss
 
 
 cdef inline Column column_at(
@@ -62,15 +36,16 @@ cdef inline Column column_at(
         n * stride, n, weights,
     )
     for i in range(0 if job.chain.trans.is_log else n):
-        weights[i] = log(weights[i])
+        weights[i] = log(weights[i]) if weights[i] > 0 else -INFINITY
     return Column(n, weights, 1, NULL)
 
 
 cdef inline Py_ssize_t step_back(
-    Ranking* ranking, Py_ssize_t rank, Py_ssize_t step, Column column, const double* delta
+    Ranking* ranking, Py_ssize_t rank, double loss, Py_ssize_t step, Column column,
+    const double* delta
 ) noexcept nogil:
     """The best source of a column. The others are offered as detours from path `rank`."""
-    cdef double best = -INFINITY, second = -INFINITY, loss = ranking.detours[rank].loss, score
+    cdef double best = -INFINITY, second = -INFINITY, score
     cdef Py_ssize_t k, i, state = 0
     for k in range(column.n_terms):
         i = column.sources[k * LANES] if column.sources != NULL else k
@@ -83,7 +58,7 @@ cdef inline Py_ssize_t step_back(
             i = column.sources[k * LANES] if column.sources != NULL else k
             score = best - (delta[i] + column.weights[k * column.stride])
             if i != state:
-                offer(ranking, Detour(loss + score, score, rank, step, i))
+                offer(ranking, Detour(loss + score, score, rank, step, i, WAITING))
     return state
 
 
@@ -106,12 +81,13 @@ cdef inline bint trace_path(
 ) noexcept nogil:
     cdef const Run* run = &pack.runs[0]
     cdef const double* deltas = <const double*>row_address(&job.family.data, run, 0)
-    cdef Detour detour = ranking.detours[rank], inherited
+    cdef Detour detour = take_best(ranking)
     cdef int64_t* path = path_of(job, run, rank)
-    cdef Py_ssize_t n = job.n_states, step = detour.step, state = detour.state, r = 0
+    cdef Py_ssize_t n = job.n_states, step = detour.step, state = detour.state
     cdef double no_move = 0
+    job.losses[run.sequence * ranking.n_paths + rank] = detour.loss
     if rank == 0:
-        state = step_back(ranking, 0, step, Column(n, &no_move, 0, NULL), deltas + step * n)
+        state = step_back(ranking, 0, 0, step, Column(n, &no_move, 0, NULL), deltas + step * n)
     else:
         memcpy(path, path_of(job, run, detour.parent), run.length * sizeof(int64_t))
     while step >= 0 and (rank == 0 or path[step] != state):
@@ -119,30 +95,23 @@ cdef inline bint trace_path(
         step -= 1
         if step >= 0:
             state = step_back(
-                ranking, rank, step, column_at(job, work, run, step, state), deltas + step * n
+                ranking, rank, detour.loss, step, column_at(job, work, run, step, state),
+                deltas + step * n,
             )
         if not keeps_on(job, work, pack, ranking, n):
             return False
-    while rank > 0 and r < ranking.size:
-        inherited = ranking.detours[r]
-        if inherited.parent == detour.parent and inherited.step < step:
-            inherited.loss, inherited.parent = detour.loss + inherited.own_loss, rank
-            offer(ranking, inherited)
-        r += 1
-        if not keeps_on(job, work, pack, ranking, 1):
-            return False
+    if rank > 0:
+        inherit(ranking, detour, rank, step)
     return keeps_on(job, work, pack, ranking, run.length)
 
 
 cdef inline void run_n_best(const Job* job, Workspace* work, const Pack* pack) noexcept nogil:
     """The data are the lattice. Each path's loss against the best goes to job.losses."""
     cdef const Run* run = &pack.runs[0]
-    cdef Py_ssize_t n_paths = job.output.n_columns, rank = 0
-    cdef Ranking ranking = Ranking(
-        <Detour*>work.path_states, 1, n_paths, INFINITY if n_paths > 1 else 0, 0
-    )
-    ranking.detours[0] = Detour(0, 0, -1, run.length - 1, 0)
-    while rank < ranking.size and trace_path(job, work, pack, &ranking, rank):
-        job.losses[run.sequence * n_paths + rank] = ranking.detours[rank].loss
-        rank += 1
+    cdef Ranking ranking = new_ranking(work.path_states, job.output.n_columns)
+    cdef Py_ssize_t rank
+    offer(&ranking, Detour(0, 0, -1, run.length - 1, 0, WAITING))
+    for rank in range(ranking.n_paths):
+        if ranking.n_waiting == 0 or not trace_path(job, work, pack, &ranking, rank):
+            break
     carry_on(job, work, pack, run.length)

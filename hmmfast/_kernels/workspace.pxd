@@ -3,11 +3,12 @@
 from libc.math cimport INFINITY, sqrt
 
 from hmmfast._kernels.call cimport allocate
+from hmmfast._kernels.detours cimport bytes_per_path
+from hmmfast._kernels.families.given cimport read_given
 from hmmfast._kernels.family cimport ROW_TILE
 from hmmfast._kernels.job cimport (
-    COLLECT, ENUMERATE, EVALUATE, SAMPLE, SMOOTH, Job, Layout, Workspace, goes_back,
+    COLLECT, ENUMERATE, EVALUATE, FORWARD, SAMPLE, SMOOTH, Job, Layout, Workspace, goes_back,
 )
-from hmmfast._kernels.n_best cimport Detour
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, planes
 from hmmfast._kernels.transitions cimport SPARSE, STEPWISE
 from hmmfast._kernels.vec cimport LANES, clamp, vec, vecs_for
@@ -90,7 +91,9 @@ cdef inline Workspace* new_workspace(
         return NULL
     cdef double n = job.n_states, row = 0, block = 0, chunk = 0, steps = 0, rows = 0, saved = 0
     cdef const Layout* layout
-    cdef Py_ssize_t solo, size
+    cdef Py_ssize_t solo, size, extra
+    # With millions of states a row by lanes takes hundreds of MB, so no unused one is allocated.
+    cdef Py_ssize_t tile = 0 if job.family.evaluate == read_given else ROW_TILE
     for solo in range(2):
         layout = &job.layouts[solo]
         if longest[solo] == 0:
@@ -98,11 +101,16 @@ cdef inline Workspace* new_workspace(
         size = layout.width * planes(ring)
         row, steps = max(row, size), max(steps, layout.block)
         rows = max(rows, vecs_for(layout.block) if solo else layout.block)
-        block = max(block, <double>size * (layout.block + ROW_TILE))
-        chunk = max(chunk, <double>size * (layout.chunk + ROW_TILE))
+        extra = 0 if solo else tile  # a family writes a solo block to the spare rows
+        block = max(block, <double>size * (layout.block + extra))
+        chunk = max(chunk, <double>size * (layout.chunk + extra + (job.task == SMOOTH)))
         if layout.chunk < longest[solo] and goes_back(job):
             saved = max(saved, <double>(longest[solo] // layout.chunk) * checkpoint_size(size))
-    cdef double by_lanes = (rows + ROW_TILE) * n * planes(ring)
+    cdef double by_lanes = (rows + tile) * n
+    cdef double spare = by_lanes * planes(ring) if longest[1] else 0
+    cdef double densities = spare if job.wants_counts else 0
+    if Ring is Wide or job.task == FORWARD or job.task == EVALUATE or job.task == COLLECT:
+        densities = max(densities, by_lanes)
     cdef double moves = (rows * n + LANES) * n if job.forward.structure == STEPWISE else 0
 
     work.opening = <vec*>allocate(job.call, row, sizeof(vec))
@@ -114,21 +122,21 @@ cdef inline Workspace* new_workspace(
     work.predicted = <vec*>allocate(job.call, block, sizeof(vec))
     work.results = <vec*>allocate(job.call, block, sizeof(vec))
     work.levels = <vec*>allocate(job.call, steps, sizeof(vec))
-    work.densities = <vec*>allocate(job.call, by_lanes, sizeof(vec))
+    work.densities = <vec*>allocate(job.call, densities, sizeof(vec))
     work.shifts = <vec*>allocate(job.call, rows + ROW_TILE, sizeof(vec))
-    work.spare[0] = <vec*>allocate(job.call, by_lanes if longest[1] else 0, sizeof(vec))
-    work.spare[1] = <vec*>allocate(job.call, by_lanes if longest[1] else 0, sizeof(vec))
+    work.spare[0] = <vec*>allocate(job.call, spare, sizeof(vec))
+    work.spare[1] = work.densities  # counting needs this one, when the densities are done with
     work.scratch = <vec*>allocate(
-        job.call, (rows + ROW_TILE) * max(job.family.scratch_per_row, n + 4), sizeof(vec)
+        job.call, (rows + tile) * max(job.family.scratch_per_row, n + 4), sizeof(vec)
     )
     work.plain_moves = <vec*>allocate(job.call, moves, sizeof(vec))
     work.moves = <vec*>allocate(job.call, moves * planes(ring), sizeof(vec))
     work.tolls = <vec*>allocate(job.call, rows + ROW_TILE, sizeof(vec))
     work.checkpoints = <char*>allocate(job.call, saved, 1)
     work.odds = <vec*>allocate(job.call, n * planes(ring) * (job.task == SAMPLE), sizeof(vec))
-    if job.task == SAMPLE or job.task == ENUMERATE:
-        work.path_states = <vec*>allocate(
-            job.call, job.output.n_columns, max(sizeof(vec), sizeof(Detour))
-        )
+    if job.task == SAMPLE:
+        work.path_states = <vec*>allocate(job.call, job.output.n_columns, sizeof(vec))
+    elif job.task == ENUMERATE:
+        work.path_states = <vec*>allocate(job.call, job.output.n_columns, bytes_per_path())
     work.is_caller, work.ahead.next, work.ahead.stop, work.ahead.credit = is_caller, 0, 0, 0
     return work
