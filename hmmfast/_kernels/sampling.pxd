@@ -10,6 +10,7 @@ from libc.math cimport INFINITY
 
 from hmmfast._kernels.arrays cimport deinterleave, row_address
 from hmmfast._kernels.blocks cimport load_moves, select_move
+from hmmfast._kernels.call cimport RUNNING, goes_on
 from hmmfast._kernels.elementary cimport to_integer
 from hmmfast._kernels.forward cimport peak_of
 from hmmfast._kernels.job cimport Job, Workspace
@@ -213,4 +214,8 @@ cdef inline bint sample_block(
         write_draws(job, work, pack, &draws, first, n_steps, possible)
         path += draws.count if pack.solo else 1
         draws.state += 1
+        if work.is_caller:  # with many paths, even one step can take seconds
+            goes_on(job.call, n_steps * (30.0 + 5 * job.n_states))
+        if job.call.verdict != RUNNING:
+            return False
     return True
