@@ -7,6 +7,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hmmfast import _process
+
+# Asked before the kernels load OpenMP themselves. See _stay_on_one_thread.
+_INHERITED_OPENMP = _process.may_have_inherited_openmp()
+
 try:
     from hmmfast._kernels import cpu
 except ImportError as error:
@@ -48,20 +53,8 @@ else:
 __all__ = ["AVAILABLE", "__version__", "kernels", "load_kernels", "show_config", "thread_count"]
 
 
-def _cgroup_quota(root: Path = Path("/sys/fs/cgroup")) -> float:
-    """The cores' worth of time that a container allows, under cgroup version 2 or 1."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = " ".join((root / name).read_text() for name in files).split()
-        except OSError:
-            continue
-        if quota not in ("max", "-1"):
-            return math.ceil(int(quota) / int(period))
-    return math.inf
-
-
-_QUOTA = _cgroup_quota()
-_may_start_threads = cpu.has_openmp()
+_QUOTA = _process.cpu_quota()
+_may_start_threads = cpu.has_openmp() and not _INHERITED_OPENMP
 
 
 def _stay_on_one_thread() -> None:
