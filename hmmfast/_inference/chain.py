@@ -15,6 +15,17 @@ MAX_SPARSE_STATES = 1 << 24
 sum_tolerance = _runtime.kernels.sum_tolerance
 
 
+def without_negative_rounding(probs: Array) -> Array:
+    """Zeros for the tiny negatives that a subtraction or a linear solve leaves, in a copy if any.
+
+    checks.pxd has the same bounds.
+    """
+    if (probs < 0).any():
+        least = -1e-6 if probs.dtype == np.float32 else -1e-12
+        return np.where((least <= probs) & (probs < 0), 0, probs)
+    return probs
+
+
 def _refuse_weights(rows: Array, name: str, log: bool, tolerance: float) -> None:
     """Raise if the vector is not a distribution, or the matrix has a row that is not."""
     for wrong, reason in (
@@ -50,7 +61,8 @@ def _refuse_sums(rows: Any, name: str, tolerance: float) -> None:
     )
 
 
-def _is_sparse(matrix: object) -> bool:
+def is_sparse(matrix: object) -> bool:
+    """Whether this is one of SciPy's sparse arrays or matrices."""
     # Whoever has a sparse matrix has imported SciPy; we need not.
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(matrix))
@@ -96,7 +108,7 @@ class Chain:
         if start.ndim != 1 or not start.size:
             raise ValueError(f"{names[0]} must have one entry a state, but has shape {start.shape}")
         self.n_states = n = len(start)
-        sparse = type(trans) is not np.ndarray and _is_sparse(trans)
+        sparse = type(trans) is not np.ndarray and is_sparse(trans)
         if n > (MAX_SPARSE_STATES if sparse else MAX_STATES):
             raise ValueError(
                 f"{n} states are more than the limit of {MAX_STATES} for dense transitions, or "
@@ -127,9 +139,14 @@ class Chain:
                 logs.start, logs.values, logs.log = np.log(self.start), np.log(self.values), True
         return logs
 
-    def _checked(self, rows: Array, name: str) -> tuple[NDArray[np.float64], int]:
-        rows = np.ascontiguousarray(rows, np.float64)
+    def _checked(self, given: Array, name: str) -> tuple[NDArray[np.float64], int]:
+        rows = np.ascontiguousarray(given, np.float64)
         n_nonzero = _runtime.kernels.count_nonzero(rows, self.log)
+        if n_nonzero < rows.size and not self.log:
+            cleared = without_negative_rounding(given)
+            if cleared is not given:
+                rows = np.ascontiguousarray(cleared, np.float64)
+                n_nonzero = _runtime.kernels.count_nonzero(rows, self.log)
         if n_nonzero < 0:
             _refuse_weights(rows, name, self.log, self.tolerance)
         return rows, n_nonzero
@@ -148,7 +165,10 @@ class Chain:
         self._pattern = _csr_with_zeros(trans) if self.log else trans.tocsr(copy=True)
         self._pattern.check_format()
         self._pattern.sum_duplicates()
-        self.values = np.ascontiguousarray(real_array(self._pattern.data, name), np.float64)
+        values = real_array(self._pattern.data, name)
+        if not self.log:
+            self._pattern.data = values = without_negative_rounding(values)
+        self.values = np.ascontiguousarray(values, np.float64)
         self.n_nonzero = len(self.values)
         rows = np.repeat(np.arange(self.n_states, dtype=np.int32), np.diff(self._pattern.indptr))
         self.entries = rows, self._pattern.indices.astype(np.int32)
@@ -193,8 +213,11 @@ class Chain:
         assert self.moves is not None
         n, tolerance = self.n_states, self.tolerance
 
+        def cleared(rows: Array) -> Array:
+            return rows if self.log else without_negative_rounding(rows)
+
         def is_bad(block: Array) -> Array:
-            rows = block.reshape(-1, n, n)
+            rows = cleared(block.reshape(-1, n, n))
             fine = (rows < np.inf).all(axis=2)
             if not self.log:
                 sums = rows.sum(axis=2, dtype=np.float64)
@@ -207,7 +230,7 @@ class Chain:
                 found = Batch(used).locate(is_bad)
             if found:
                 name = f"sequence {sequence}, step {found[1]}: {self.names[1]}"
-                _refuse_weights(used[found[1]].reshape(n, n), name, self.log, tolerance)
+                _refuse_weights(cleared(used[found[1]].reshape(n, n)), name, self.log, tolerance)
 
     def new_move_counts(self) -> Array | list[Array] | None:
         """Zeros in the form of the stepwise matrices, if that is what the chain has."""

@@ -2,9 +2,9 @@
 
 from libc.math cimport INFINITY
 
-from hmmfast._kernels.arrays cimport read_lanes, write_lanes
+from hmmfast._kernels.arrays cimport FLOAT32, read_lanes, write_lanes
 from hmmfast._kernels.call cimport BAD_DATA, BAD_TRANSITIONS
-from hmmfast._kernels.checks cimport sum_tolerance
+from hmmfast._kernels.checks cimport least_probability, sum_tolerance
 from hmmfast._kernels.families.given cimport all_below_infinity
 from hmmfast._kernels.job cimport FORWARD, Job, Workspace, refuse
 from hmmfast._kernels.packs cimport (
@@ -81,7 +81,7 @@ cdef inline bint rows_are_distributions(
     cdef Py_ssize_t n = job.n_states, t, j, lane, _
     cdef double stops[LANES]
     cdef mask fine = ~no_lanes(), unreal
-    cdef vec row_sum
+    cdef vec least = splat(least_probability(job.chain.moves.dtype == FLOAT32)), row_sum
     for lane in range(LANES):
         stops[lane] = window.stop[lane]
     for t in range(window.n_rows):
@@ -89,7 +89,7 @@ cdef inline bint rows_are_distributions(
         for _ in range(n):
             row_sum = splat(0)
             for j in range(n):
-                fine &= at_most(splat(0), matrices[j])
+                fine &= at_most(least, matrices[j])
                 row_sum += matrices[j]
             fine &= unreal | at_most(vabs(row_sum - 1.0), splat(sum_tolerance(n)))
             matrices += n

@@ -13,11 +13,17 @@ cdef inline double sum_tolerance(Py_ssize_t n_terms) noexcept nogil:
     return min(1e-5 + 5e-7 * n_terms, 5e-3)
 
 
+cdef inline double least_probability(bint is_float32) noexcept nogil:
+    """Down to this, a negative number is the rounding of a zero. chain.py has the same bounds."""
+    return -1e-6 if is_float32 else -1e-12
+
+
 cdef inline Py_ssize_t count_nonzero(
     const double* rows, Py_ssize_t n_rows, Py_ssize_t n, bint is_log
 ) noexcept nogil:
     """The non-zero weights, or -1 if a row is not a distribution, or a log is NaN or +inf."""
     cdef vec nothing = splat(-INFINITY if is_log else 0), count = splat(0), row_sum, x
+    cdef vec least = splat(-INFINITY if is_log else least_probability(False))
     cdef mask bad = no_lanes(), real
     cdef Py_ssize_t i, j
     for i in range(n_rows):
@@ -28,7 +34,7 @@ cdef inline Py_ssize_t count_nonzero(
             else:
                 real = less(lane_numbers(), splat(n % LANES))
                 x = where(real, load_first(rows + i * n + j * LANES, n % LANES), nothing)
-            bad |= ~(at_most(nothing, x) & less(x, splat(INFINITY)))
+            bad |= ~(at_most(least, x) & less(x, splat(INFINITY)))
             count += where(less(nothing, x), splat(1), splat(0))
             row_sum += x
         if not is_log and not fabs(total(row_sum) - 1) <= sum_tolerance(n):

@@ -183,7 +183,7 @@ cdef inline Number from_probability(Ring* ring, vec p) noexcept nogil:
         lifted = Number(p * power_of_two(splat(100)), splat(-50))
         return choose(less(splat(0), p), tidy(ring, lifted), zero(ring))
     else:
-        return Number(vlog(p), splat(0))
+        return Number(vlog(vmax(p, splat(0))), splat(0))
 
 
 cdef inline mask encode(
