@@ -8,18 +8,24 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
-from hmmfast._inference import engine
+from hmmfast._inference import engine, lattice_counts
 from hmmfast._inference.batch import Batch
-from hmmfast._inference.chain import Chain
-from hmmfast._markov import dense
+from hmmfast._inference.chain import Chain, is_sparse, without_negative_rounding
 from hmmfast._parameters import Floats, log
+
+
+def _weights(weights: Any) -> Floats:
+    """As dense doubles. The bound on negative rounding depends on the dtype that they came in."""
+    array = weights.toarray() if is_sparse(weights) else np.asarray(weights)
+    return np.asarray(without_negative_rounding(array), np.float64)
 
 
 def weighted_chain(startprob: ArrayLike, transmat: Any) -> Chain:
     """A chain whose weights need not sum to one."""
-    return Chain(log(startprob), log(dense(transmat)), log=True, names=("startprob", "transmat"))
+    return Chain(
+        log(_weights(startprob)), log(_weights(transmat)), log=True, names=("startprob", "transmat")
+    )
 
 
 def given_emissions(log_frameprob: Any, n_states: int) -> Batch:
@@ -66,7 +72,7 @@ def forward_scaling(
     log_prob, filtered = _run(engine.filtered, startprob, transmat, log(frameprob))
     if log_prob == -np.inf:
         raise ValueError("frameprob gives the sequence probability zero; it may have underflowed")
-    predicted = np.vstack([startprob, filtered @ dense(transmat)])[:-1]
+    predicted = np.vstack([startprob, filtered @ _weights(transmat)])[:-1]
     return log_prob, filtered, 1 / (predicted * frameprob).sum(axis=1)
 
 
@@ -82,34 +88,24 @@ def compute_scaling_xi_sum(
     fwdlattice: ArrayLike, transmat: Any, bwdlattice: ArrayLike, frameprob: ArrayLike
 ) -> Floats:
     """The (K, K) expected transition counts, from the scaled lattices."""
-    arriving = np.multiply(frameprob, bwdlattice)[1:]
-    counts: Floats = dense(transmat) * (np.asarray(fwdlattice)[:-1].T @ arriving)
-    return counts
+    lattices = map(np.asarray, (fwdlattice, bwdlattice, frameprob))
+    return _weights(transmat) * lattice_counts.scaled_sums(*lattices)
 
 
 def compute_log_xi_sum(
     fwdlattice: ArrayLike, transmat: Any, bwdlattice: ArrayLike, log_frameprob: ArrayLike
 ) -> Floats:
     """The logarithms of the (K, K) expected transition counts, from the log lattices."""
-    return log_transition_counts(fwdlattice, log(dense(transmat)), bwdlattice, log_frameprob)
+    trans, lattices = _weights(transmat), map(np.asarray, (fwdlattice, bwdlattice, log_frameprob))
+    logs = lattice_counts.log_sums(trans != 0, *lattices)
+    used = (logs != -np.inf).ravel().nonzero()[0]  # few, in a short sequence
+    logs.ravel()[used] += np.log(trans.take(used))
+    return logs
 
 
 def log_transition_counts(
     fwdlattice: ArrayLike, log_trans: Floats, bwdlattice: ArrayLike, log_frameprob: ArrayLike
 ) -> Floats:
     """`compute_log_xi_sum` for transitions given as log-weights."""
-    # ξ[i, j] = trans[i, j] Σ_t exp(leaving[t, i] + arriving[t, j])
-    log_alpha = np.asarray(fwdlattice)
-    peaks = log_alpha[:-1].max(axis=1, keepdims=True)
-    with np.errstate(all="ignore"):
-        log_prob = np.logaddexp.reduce(log_alpha[-1])
-        leaving = log_alpha[:-1] - peaks
-        arriving = np.add(log_frameprob, bwdlattice)[1:] + (peaks - log_prob)
-        shift = arriving.max(initial=0)
-        sums = np.exp(leaving).T @ np.exp(arriving - shift)
-        log_sums = np.log(sums) + shift
-        # No factor exceeds one, so only a sum this small can have lost a term that matters.
-        for i, j in np.argwhere((sums < 1e-280) & (log_trans > -np.inf) & (len(peaks) > 0)):
-            log_sums[i, j] = special.logsumexp(leaving[:, i] + arriving[:, j])
-    log_counts: Floats = log_trans + log_sums
-    return log_counts
+    lattices = map(np.asarray, (fwdlattice, bwdlattice, log_frameprob))
+    return log_trans + lattice_counts.log_sums(log_trans != -np.inf, *lattices)

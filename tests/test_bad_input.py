@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from contract import FUNCTIONS, assert_identical
 from problems import RAGGED, left_to_right, per_step, random_problem, with_dead_step
 from scipy import sparse
 
 import hmmfast
-from hmmfast._inference.chain import MAX_SPARSE_STATES, MAX_STATES
+from hmmfast import _hmmc
+from hmmfast._inference.chain import MAX_SPARSE_STATES, MAX_STATES, Chain
 
 START, TRANS, LOG_EMIT = np.array([0.6, 0.4]), np.array([[0.7, 0.3], [0.4, 0.6]]), np.zeros((6, 2))
 NAN, INF = np.nan, np.inf
@@ -113,3 +115,47 @@ def test_too_many_states_are_refused_with_the_limit(limit):
     trans = np.broadcast_to(1 / n, (n, n)) if limit == MAX_STATES else sparse.coo_array((n, n))
     with pytest.raises(ValueError, match=f"{limit}|{limit:,}"):
         hmmfast.score(start, trans, np.broadcast_to(0.0, (1, n)))
+
+
+def with_zeros_as(value, form, dtype=float):
+    """A start, transitions and likelihoods that would take the forbidden moves if they could."""
+    start = np.array([value, 0.5, 0.5], dtype)
+    trans = np.array([[0.5, 0.5, value], [value, 0.5, 0.5], [0.5, value, 0.5]], dtype)
+    if form == "sparse":
+        trans = sparse.csr_array(trans)
+    elif form == "per-step":
+        trans = np.tile(trans, (6, 1, 1))
+    return start, trans, 900.0 * np.eye(3)[[0, 2, 1, 0, 2, 1]]
+
+
+@pytest.mark.parametrize("name", [*FUNCTIONS, "best_paths", "sample_paths"])
+@pytest.mark.parametrize("form", ["dense", "sparse", "per-step"])
+@pytest.mark.parametrize(("value", "dtype"), [(-7e-17, float), (-6e-8, np.float32)])
+@pytest.mark.parametrize("evidence", [0.001, 1], ids=["scaled", "wide"])
+def test_negative_rounding_is_zero(isa, name, form, value, dtype, evidence):
+    options = {"best_paths": {"n": 999}, "sample_paths": {"n": 9, "rng": 0}}.get(name, {})
+    results = []
+    for zero in (value, 0):
+        start, trans, log_emit = with_zeros_as(zero, form, dtype)
+        results.append(getattr(hmmfast, name)(start, trans, evidence * log_emit, **options))
+        assert start[0] == trans.min() == dtype(zero)
+    assert_identical(*results)
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse", "per-step"])
+def test_a_real_negative_is_named_among_rounded_ones(form):
+    start, trans, log_emit = with_zeros_as(-7e-17, form)
+    trans[(3, 2, 1) if form == "per-step" else (2, 1)] = -1e-9
+    with pytest.raises(ValueError, match=r"1\] = -1e-09 is not a probability"):
+        hmmfast.score(start, trans, log_emit)
+    with pytest.raises(ValueError, match=r"start\[1\] = -1e-09"):
+        hmmfast.score([-7e-17, -1e-9, 1], np.eye(3), log_emit)
+
+
+def test_negative_rounding_has_the_log_of_zero():
+    start, trans, log_emit = with_zeros_as(-7e-17, "dense")
+    logs = Chain(start, trans).in_logs()
+    assert logs.start[0] == logs.values[0, 2] == -INF
+    assert _hmmc.forward_log(start, trans, log_emit)[0] == pytest.approx(
+        hmmfast.score(start, trans, log_emit)
+    )
