@@ -52,7 +52,7 @@ endif
 
 # Each module's source, and its flags. The driver is compiled once for each instruction set.
 modules = {}
-foreach name : ['attributes', 'batches', 'cpu']
+foreach name : ['attributes', 'batches', 'cpu', 'reduction']
   modules += {name: [name, []]}
 endforeach
 foreach name, flags : instruction_sets
