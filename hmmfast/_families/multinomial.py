@@ -24,8 +24,8 @@ class Multinomial(Family):
         self._n_trials = n_trials
         n_states, self.n_columns = emissionprob.shape
         total = common_total(n_trials)
-        parameters = (np.zeros(n_states), log(emissionprob))
-        for_gaps = (emissionprob, np.array([total], dtype=np.float64)) * missing
+        parameters = (np.zeros(n_states), log(emissionprob), emissionprob)
+        for_gaps = (np.array([total], dtype=np.float64),) * missing
         refusal = partial(_refuse, n_trials=total, missing=missing)
         self.emitter = Emitter("multinomial", parameters + for_gaps, refusal, missing)
         self.sum_shapes = ((n_states,), emissionprob.shape)

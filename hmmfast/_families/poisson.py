@@ -28,7 +28,7 @@ class Poisson(Family):
         require(name, rates, rates >= 0, "nonnegative")
         self._rates = rates
         self.n_columns = rates.shape[1]
-        parameters = (-rates.sum(axis=1), log(rates), *(rates, np.zeros(1)) * missing)
+        parameters = (-rates.sum(axis=1), log(rates), rates, *(np.zeros(1),) * missing)
         refusal = partial(refuse_counts, missing=missing)
         self.emitter = Emitter("poisson", parameters, refusal, missing)
         self.sum_shapes = ((n_states,), rates.shape, *(rates.shape,) * missing)

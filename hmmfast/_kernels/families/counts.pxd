@@ -2,12 +2,19 @@
 #
 #   log P(x given k) = constant[k] + sum of x[d] log_rate[k, d] - sum of log x[d]!
 #
-# and the multinomial adds log (sum of x)!.
+# and the multinomial adds log (sum of x)!. With large counts those terms cancel, so a row that
+# has one is done again in the form of saddle_point.pxd. For n trials, that rests on
+#
+#   multinomial(x given p) = product of Poisson(x[d] given n p[d]) / Poisson(n given n)
+#                            * exp(n (sum of p - 1))
 
 from libc.math cimport INFINITY
 
 from hmmfast._kernels.arrays cimport read_lanes
 from hmmfast._kernels.elementary cimport vlog
+from hmmfast._kernels.families.saddle_point cimport (
+    Pair, deviance, less_product, pair_plus, stirling_rest,
+)
 from hmmfast._kernels.family cimport ROW_TILE, Family, take_parameters
 from hmmfast._kernels.packs cimport Window
 from hmmfast._kernels.products cimport Factor, add_products, add_sums
@@ -21,6 +28,7 @@ cdef enum:
     CONSTANTS
     LOG_RATES
     LOG_FACTORIALS
+    RATES
 
 
 cdef extern from *:
@@ -28,11 +36,13 @@ cdef extern from *:
     const double NEVER "(-1e290)"
     # From here on every double is whole; below, adding it rounds.
     const double WHOLE "0x1p52"
+    # Up to this count, the plain form loses less than 1e-10.
+    const double LARGE "8192.0"
     enum: N_TABULATED "256"
 
 
 cdef inline vec log_factorial(vec x, const double* table) noexcept nogil:
-    cdef vec small = vmin(vmax(x, splat(0)), splat(N_TABULATED - 1)), result, inverse, square
+    cdef vec small = vmin(vmax(x, splat(0)), splat(N_TABULATED - 1)), result, log_x
     cdef double found[LANES]
     cdef Py_ssize_t lane
     for lane in range(LANES):
@@ -40,21 +50,137 @@ cdef inline vec log_factorial(vec x, const double* table) noexcept nogil:
     result = load_strided(found, 1)
     if not any_lane(less(small, x)):
         return result
-    # Stirling's series, whose next term is below 1e-20 here.
-    inverse = splat(1) / x
-    square = inverse * inverse
+    log_x = vlog(x)
+    return where(less(small, x), x * log_x - x + stirling_rest(x, log_x), result)
+
+
+cdef inline vec log_or_zero(vec x) noexcept nogil:
+    return vlog(vmax(x, splat(1)))
+
+
+cdef inline vec factorial_rest(const Family* family, vec x, vec log_x) noexcept nogil:
+    """log x! - x log x + x."""
+    cdef vec small = vmin(x, splat(N_TABULATED - 1))
     return where(
-        less(small, x),
-        (x + 0.5) * vlog(x) - x + 0.9189385332046728
-        + inverse * (1.0 / 12 - square * (1.0 / 360 - square * (1.0 / 1260))),
-        result,
+        less(small, x), stirling_rest(x, log_x),
+        log_factorial(small, family.parameters[<int>LOG_FACTORIALS]) - x * log_x + x,
     )
+
+
+cdef inline mask has_large_count(const vec* x, Py_ssize_t n) noexcept nogil:
+    cdef mask large = no_lanes()
+    cdef Py_ssize_t i
+    for i in range(n):
+        large |= less(splat(LARGE), x[i])
+    return large
+
+
+cdef struct Row:
+    const vec* x                # zero where missing
+    const vec* seen             # 1 or 0, or NULL if nothing is missing
+    vec* log_x                  # scratch
+
+
+cdef inline vec seen_in(Row row, Py_ssize_t d) noexcept nogil:
+    return row.seen[d] if row.seen != NULL else splat(1)
+
+
+cdef inline vec take_logs(const Family* family, Row row) noexcept nogil:
+    """Fill row.log_x, and return the sum of the counts' `factorial_rest`."""
+    cdef vec rests = splat(0)
+    cdef Py_ssize_t d
+    for d in range(family.data.n_columns):
+        row.log_x[d] = log_or_zero(row.x[d])
+        rests += factorial_rest(family, row.x[d], row.log_x[d])
+    return rests
+
+
+cdef inline vec sum_of_deviances(
+    const Family* family, Row row, Py_ssize_t k, vec scale, vec log_scale
+) noexcept nogil:
+    """Of the counts that are seen, from `scale` times the rates of state k."""
+    cdef Py_ssize_t n = family.data.n_columns, d
+    cdef const double* rates = family.parameters[<int>RATES] + k * n
+    cdef const double* log_rates = family.parameters[<int>LOG_RATES] + k * n
+    cdef vec result = splat(0), log_mean
+    for d in range(n):
+        log_mean = log_scale + vmax(splat(log_rates[d]), splat(NEVER))
+        result += seen_in(row, d) * deviance(
+            row.x[d], less_product(row.x[d], scale, splat(rates[d])), row.log_x[d] - log_mean
+        )
+    return result
+
+
+cdef inline void replace_density(vec* density, mask large, vec precise) noexcept nogil:
+    """What is impossible, or has overflowed here, is left to the plain form."""
+    density[0] = where(large & less(splat(NEVER / 2), precise), precise, density[0])
+
+
+cdef inline void refine_poisson(const Family* family, Row row, vec* out) noexcept nogil:
+    """Only lanes with a large count change, so that no density depends on its neighbours."""
+    cdef mask large = has_large_count(row.x, family.data.n_columns)
+    if not any_lane(large):
+        return
+    cdef vec shared = -take_logs(family, row)
+    cdef Py_ssize_t k
+    for k in range(family.n_states):
+        replace_density(
+            out + k, large, shared - sum_of_deviances(family, row, k, splat(1), splat(0))
+        )
+
+
+cdef inline void refine_multinomial(
+    const Family* family, Row row, vec exponent, vec* out
+) noexcept nogil:
+    """As `refine_poisson`. The exponent is that of counts_gaps.pxd, and 0 for a complete row."""
+    cdef Py_ssize_t n = family.data.n_columns, k, d
+    cdef mask large = has_large_count(row.x, n) | less(splat(LARGE), exponent)
+    if not any_lane(large):
+        return
+    cdef mask given_total = less(exponent, splat(0))
+    cdef vec unseen = vmax(exponent, splat(0)), trials = unseen, scale, precise, mass_seen, rate
+    cdef Pair surplus, mass_unseen
+    for d in range(n):
+        trials += row.x[d]
+    cdef vec log_unseen = log_or_zero(unseen), log_trials = log_or_zero(trials)
+    cdef vec shared = (
+        factorial_rest(family, trials, log_trials) - factorial_rest(family, unseen, log_unseen)
+        - take_logs(family, row)
+    )
+    for k in range(family.n_states):
+        # The sums are multiplied by the number of trials, so they need twice the digits.
+        surplus, mass_unseen = Pair(splat(-1), splat(0)), Pair(splat(0), splat(0))
+        mass_seen = splat(0)
+        for d in range(n):
+            rate = splat(family.parameters[<int>RATES][k * n + d])
+            surplus = pair_plus(surplus, rate)
+            mass_unseen = pair_plus(mass_unseen, (1.0 - seen_in(row, d)) * rate)
+            mass_seen += seen_in(row, d) * rate
+        scale = where(given_total, trials / mass_seen, trials)
+        precise = trials * (surplus.high + surplus.low) - deviance(
+            unseen, less_product(unseen, trials, mass_unseen.high) - trials * mass_unseen.low,
+            log_unseen - log_trials - vmax(vlog(mass_unseen.high), splat(NEVER)),
+        )
+        precise = shared + where(given_total, splat(0), precise)
+        replace_density(
+            out + k, large, precise - sum_of_deviances(family, row, k, scale, vlog(scale))
+        )
+
+
+cdef inline bint are_counts(const vec* x, Py_ssize_t n) noexcept nogil:
+    cdef mask fine = ~no_lanes()
+    cdef Py_ssize_t i
+    for i in range(n):
+        fine &= at_most(splat(0), x[i]) & less(x[i], splat(INFINITY))
+        fine &= equal((x[i] + WHOLE) - WHOLE, x[i]) | less(splat(WHOLE), x[i])
+    return not any_lane(~fine)
 
 
 cdef inline bint count_densities(
     const Family* family, Py_ssize_t n_rows, bint multinomial, const double* constants, vec* x,
     vec* out
 ) noexcept nogil:
+    """The plain form. False if some value is large, or is no count at all."""
     cdef Py_ssize_t n = family.data.n_columns, n_states = family.n_states, t, k, d, u
     cdef const double* table = family.parameters[<int>LOG_FACTORIALS]
     cdef mask fine = ~no_lanes()
@@ -67,8 +193,8 @@ cdef inline bint count_densities(
             shared[u] = trials = splat(0)
             for d in range(n):
                 count = x[(t + u) * n + d]
-                fine &= at_most(splat(0), count) & less(count, splat(INFINITY))
-                fine &= equal((count + WHOLE) - WHOLE, count) | less(splat(WHOLE), count)
+                fine &= at_most(splat(0), count) & at_most(count, splat(LARGE))
+                fine &= equal((count + WHOLE) - WHOLE, count)
                 shared[u] -= log_factorial(count, table)
                 trials += count
             if multinomial:
@@ -90,10 +216,22 @@ cdef inline bint count_densities(
 cdef inline bint evaluate_counts(
     const Family* family, const Window* window, bint multinomial, vec* x, vec* out
 ) noexcept nogil:
-    read_lanes(&family.data, window, x + (window.n_rows + ROW_TILE) * family.data.n_columns, x)
-    return count_densities(
-        family, window.n_rows, multinomial, family.parameters[<int>CONSTANTS], x, out
-    )
+    cdef Py_ssize_t n = family.data.n_columns, t
+    cdef const double* constants = family.parameters[<int>CONSTANTS]
+    cdef vec* spare = x + (window.n_rows + ROW_TILE) * n
+    cdef Row row
+    read_lanes(&family.data, window, spare, x)
+    if count_densities(family, window.n_rows, multinomial, constants, x, out):
+        return True
+    if not are_counts(x, window.n_rows * n):
+        return False
+    for t in range(window.n_rows):
+        row = Row(x + t * n, NULL, spare)
+        if multinomial:
+            refine_multinomial(family, row, splat(0), out + t * family.n_states)
+        else:
+            refine_poisson(family, row, out + t * family.n_states)
+    return True
 
 
 cdef inline bint evaluate_poisson(
@@ -119,13 +257,13 @@ cdef inline void collect_counts(
 
 
 cdef inline tuple set_up_counts(Family* family, tuple parameters, bint multinomial):
-    """Parameters: constants (K), log rates (K, D), and log n! for n below N_TABULATED.
+    """Parameters: constants (K), log rates (K, D), log n! below N_TABULATED, and rates (K, D).
 
     Statistics: the sums of the posteriors (K), and of the posteriors times the counts (K, D).
     """
     cdef Py_ssize_t n_states = len(parameters[0]), n = family.data.n_columns
     shapes = ((n_states,), (n_states, n))
-    take_parameters(family, parameters, shapes + ((<int>N_TABULATED,),))
+    take_parameters(family, parameters, shapes + ((<int>N_TABULATED,), shapes[1]))
     family.evaluate = evaluate_multinomial if multinomial else evaluate_poisson
     family.collect = collect_counts
     family.scratch_per_row = 2 * n

@@ -13,10 +13,11 @@ from libc.math cimport INFINITY
 from hmmfast._kernels.arrays cimport read_lanes
 from hmmfast._kernels.elementary cimport vlog
 from hmmfast._kernels.families.counts cimport (
-    CONSTANTS, LOG_FACTORIALS, N_TABULATED, count_densities, log_factorial,
+    CONSTANTS, LOG_FACTORIALS, N_TABULATED, RATES, Row, are_counts, count_densities, log_factorial,
+    refine_multinomial, refine_poisson,
 )
 from hmmfast._kernels.families.gaps cimport (
-    add_to_each_feature, is_partial, is_seen, mark_blank_rows, zero_blank_rows,
+    add_to_each_feature, is_partial, is_seen, mark_blank_rows, spread_over_rows, zero_blank_rows,
 )
 from hmmfast._kernels.family cimport ROW_TILE, Family, take_parameters
 from hmmfast._kernels.packs cimport Window
@@ -25,7 +26,6 @@ from hmmfast._kernels.vec cimport any_lane, equal, less, splat, total, vabs, vec
 
 
 cdef enum:
-    RATES = 3
     TRIALS = 4
 
 cdef struct Counts:
@@ -34,7 +34,7 @@ cdef struct Counts:
     vec* seen                   # 1 or 0, if any row is partial
     vec* n_seen
     vec* exponents
-    vec* weights
+    vec* weights                # or a row's logs
 
 
 cdef inline Counts read_counts(
@@ -51,6 +51,14 @@ cdef inline Counts read_counts(
         rows.seen[i] = where(is_seen(rows.x[i]), splat(1), splat(0))
         rows.x[i] = where(is_seen(rows.x[i]), rows.x[i], splat(0))
     return rows
+
+
+cdef inline Row row_of(const Family* family, Counts rows, Py_ssize_t t) noexcept nogil:
+    cdef Py_ssize_t first = t * family.data.n_columns
+    cdef Row row = Row(rows.x + first, NULL, rows.weights)
+    if rows.any_partial:
+        row.seen = rows.seen + first
+    return row
 
 
 cdef inline vec sum_of_rates(
@@ -72,12 +80,17 @@ cdef inline bint evaluate_poisson_gaps(
     cdef const double* constants = family.parameters[<int>CONSTANTS]
     if rows.any_partial:
         constants = NULL
-    cdef bint fine = count_densities(family, window.n_rows, False, constants, rows.x, out)
+    cdef bint small = count_densities(family, window.n_rows, False, constants, rows.x, out)
+    if not (small or are_counts(rows.x, window.n_rows * n)):
+        return False
     for t in range(window.n_rows if rows.any_partial else 0):
         for k in range(n_states):
             out[t * n_states + k] -= sum_of_rates(family, k, rows.seen + t * n, False)
+    if not small:
+        for t in range(window.n_rows):
+            refine_poisson(family, row_of(family, rows, t), out + t * n_states)
     zero_blank_rows(out, rows.n_seen, window.n_rows, n_states, out)
-    return fine
+    return True
 
 
 cdef inline void collect_poisson_gaps(
@@ -113,9 +126,11 @@ cdef inline bint evaluate_multinomial_gaps(
     cdef Py_ssize_t n = family.data.n_columns, n_states = family.n_states, t, k
     cdef const double* table = family.parameters[<int>LOG_FACTORIALS]
     cdef double trials = family.parameters[<int>TRIALS][0]
-    cdef bint fine = count_densities(family, window.n_rows, True, NULL, rows.x, out)
+    cdef bint small = count_densities(family, window.n_rows, True, NULL, rows.x, out)
+    if not (small or are_counts(rows.x, window.n_rows * n)):
+        return False
     cdef vec exponent, mass, factor, ways = splat(0)
-    for t in range(window.n_rows if fine and rows.any_partial else 0):
+    for t in range(window.n_rows if rows.any_partial else 0):
         if not is_partial(rows.n_seen[t], n):
             continue
         exponent = exponent_of_mass(family, rows, t)
@@ -128,7 +143,11 @@ cdef inline bint evaluate_multinomial_gaps(
             mass = sum_of_rates(family, k, rows.seen + t * n, trials > 0)
             factor = where(less(splat(0), mass), ways + exponent * vlog(mass), splat(-INFINITY))
             out[t * n_states + k] += where(equal(exponent, splat(0)), splat(0), factor)
-    return fine
+    if rows.any_partial or not small:  # the missing counts may be the large ones
+        for t in range(window.n_rows):
+            exponent = exponent_of_mass(family, rows, t) if rows.any_partial else splat(0)
+            refine_multinomial(family, row_of(family, rows, t), exponent, out + t * n_states)
+    return True
 
 
 cdef inline void collect_multinomial_gaps(
@@ -165,12 +184,12 @@ cdef inline void collect_multinomial_gaps(
 cdef inline tuple allow_count_gaps(
     Family* family, tuple parameters, tuple shapes, bint multinomial
 ):
-    """Follows set_up_counts. More parameters: the rates (K, D), and n (1), or 0 if it is unknown.
+    """Follows set_up_counts. One more parameter: n (1), or 0 if it is unknown.
 
     Poissons have one more statistic: the weight of each feature's rows (K, D).
     """
     take_parameters(family, parameters, shapes + ((<int>N_TABULATED,), shapes[1], (1,)))
     family.evaluate = evaluate_multinomial_gaps if multinomial else evaluate_poisson_gaps
     family.collect = collect_multinomial_gaps if multinomial else collect_poisson_gaps
-    family.scratch_per_row += 2 + family.n_states
+    family.scratch_per_row += 2 + family.n_states + spread_over_rows(family.data.n_columns)
     return shapes if multinomial else shapes + shapes[1:]
