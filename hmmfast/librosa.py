@@ -78,10 +78,32 @@ def _each_label(values: ArrayLike | None, name: str, n_labels: int) -> Array:
     return _off_and_on(_checked(on, name, (n_labels,), axis=None)[:, None])
 
 
+def _tiny(like: Array) -> Any:
+    return np.finfo(like.dtype if like.dtype.kind == "f" else np.float32).tiny
+
+
 def _lifted_log(values: Array, like: Array) -> Array:
-    lifted: Array = values + np.finfo(like.dtype if like.dtype.kind == "f" else np.float32).tiny
+    lifted: Array = values + _tiny(like)
     np.log(lifted, out=lifted)
     return lifted
+
+
+def _pruned(log_trans: Array, least: float | None, like: Array) -> Array:
+    """The transitions, with -inf for those that are less likely than `least`."""
+    if least is None or least == 0:
+        return log_trans
+    if not least > 0:
+        raise ParameterError(f"transition_min_prob must be None or at least 0, not {least}")
+    threshold = np.log(least + _tiny(like))
+    if threshold == np.inf:  # librosa takes that for no threshold
+        return log_trans
+    allowed = log_trans >= threshold
+    if not (reached := allowed.any(axis=-2)).all():
+        raise ParameterError(
+            f"transition_min_prob = {least} leaves no transition into state "
+            f"{np.argwhere(~reached)[0, -1]}; lower it"
+        )
+    return np.where(allowed, log_trans, -np.inf)
 
 
 def _decode(log_start: Array, log_trans: Array, log_emit: Array) -> tuple[Array, Array]:
@@ -95,7 +117,11 @@ def _decode(log_start: Array, log_trans: Array, log_emit: Array) -> tuple[Array,
 
 
 def _decode_states(
-    prob: Array, log_emit: Array, transition: ArrayLike, p_init: ArrayLike | None
+    prob: Array,
+    log_emit: Array,
+    transition: ArrayLike,
+    p_init: ArrayLike | None,
+    min_prob: float | None,
 ) -> tuple[Array, Array]:
     n_states = prob.shape[-2]
     log_trans = _lifted_log(_checked(transition, "transition", (n_states, n_states), axis=1), prob)
@@ -103,7 +129,7 @@ def _decode_states(
     if log_start.dtype == log_emit.dtype == np.float32:  # librosa rounds this one sum to float32
         log_emit[..., :1] += log_start[:, None]
         log_start[:] = 0
-    return _decode(log_start, log_trans, log_emit)
+    return _decode(log_start, _pruned(log_trans, min_prob, prob), log_emit)
 
 
 def viterbi(
@@ -112,6 +138,7 @@ def viterbi(
     *,
     p_init: ArrayLike | None = None,
     return_logp: bool = False,
+    transition_min_prob: float | None = None,
 ) -> Any:
     """Find the likeliest path, from the likelihoods of the observations.
 
@@ -125,6 +152,8 @@ def viterbi(
         P(state_1); uniform by default.
     return_logp : bool, default False
         Whether to return `logp` as well.
+    transition_min_prob : float, optional
+        Transitions that are less likely than this are forbidden.
 
     Returns
     -------
@@ -134,7 +163,9 @@ def viterbi(
         log P(o_1..o_T, path).
     """
     prob = _states_by_steps(prob, axis=None)
-    states, logp = _decode_states(prob, _lifted_log(prob, prob), transition, p_init)
+    states, logp = _decode_states(
+        prob, _lifted_log(prob, prob), transition, p_init, transition_min_prob
+    )
     return (states, np.atleast_1d(logp)) if return_logp else states
 
 
@@ -145,6 +176,7 @@ def viterbi_discriminative(
     p_state: ArrayLike | None = None,
     p_init: ArrayLike | None = None,
     return_logp: bool = False,
+    transition_min_prob: float | None = None,
 ) -> Any:
     """Find the likeliest path, from a classifier's probabilities of the states.
 
@@ -160,6 +192,8 @@ def viterbi_discriminative(
         P(state_1); uniform by default.
     return_logp : bool, default False
         Whether to return `logp` as well.
+    transition_min_prob : float, optional
+        Transitions that are less likely than this are forbidden.
 
     Returns
     -------
@@ -171,7 +205,7 @@ def viterbi_discriminative(
     prob = _states_by_steps(prob, axis=-2)
     log_prior = _lifted_log(_distribution(p_state, "p_state", prob.shape[-2]), prob)
     log_emit = _lifted_log(prob, prob) - log_prior[:, None]
-    states, logp = _decode_states(prob, log_emit, transition, p_init)
+    states, logp = _decode_states(prob, log_emit, transition, p_init, transition_min_prob)
     return (states, logp) if return_logp else states
 
 
@@ -182,6 +216,7 @@ def viterbi_binary(
     p_state: ArrayLike | None = None,
     p_init: ArrayLike | None = None,
     return_logp: bool = False,
+    transition_min_prob: float | None = None,
 ) -> Any:
     """Find when each of L labels is on, with a chain of two states for each.
 
@@ -197,6 +232,8 @@ def viterbi_binary(
         P(label l is on at the first step); 0.5 by default.
     return_logp : bool, default False
         Whether to return `logp` as well.
+    transition_min_prob : float, optional
+        Transitions that are less likely than this are forbidden.
 
     Returns
     -------
@@ -208,7 +245,8 @@ def viterbi_binary(
     prob = _off_and_on(_states_by_steps(np.atleast_2d(prob), axis=None))
     n_labels = prob.shape[-3]
     transition = _checked(transition, "transition", (2, 2), (n_labels, 2, 2), axis=-1)
-    log_trans, log_emit = _lifted_log(transition, prob), _lifted_log(prob, prob)
+    log_trans = _pruned(_lifted_log(transition, prob), transition_min_prob, prob)
+    log_emit = _lifted_log(prob, prob)
     log_emit -= _lifted_log(_each_label(p_state, "p_state", n_labels), prob)
     # With its start in its first step, a label differs from the others in its data alone.
     log_emit[..., :1] += _lifted_log(_each_label(p_init, "p_init", n_labels), prob)

@@ -47,7 +47,9 @@ def test_signatures(librosa, name):
         parameters = inspect.signature(getattr(module, name)).parameters.values()
         return [(each.name, each.kind, each.default) for each in parameters]
 
-    assert described(ours) == described(librosa.sequence)
+    theirs = described(librosa.sequence)
+    assert described(ours)[: len(theirs)] == theirs
+    assert [name for name, *_ in described(ours)[len(theirs) :]] in ([], ["transition_min_prob"])
 
 
 @pytest.mark.parametrize("n_states", [1, 2, 3, 8, 13, 40, 131])
@@ -94,6 +96,38 @@ def test_every_mix_of_precisions(librosa, name):
         assert_same(librosa, name, *arguments, p_init=p_init, **options)
     for dtype in (int, np.uint8, bool):
         assert_same(librosa, name, (prob > 0.5).astype(dtype), np.eye(2, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", NAMES)
+def test_unlikely_transitions_are_pruned_as_by_librosa(librosa, isa, name, dtype):
+    if "transition_min_prob" not in inspect.signature(librosa.sequence.viterbi).parameters:
+        pytest.skip("needs librosa 1.0")
+    rng = np.random.default_rng(0)
+    for matrix, n in itertools.product(MATRICES, [2] if name == "viterbi_binary" else [3, 40]):
+        transition = MATRICES[matrix](n, rng).astype(dtype)
+        highest = transition.max(axis=0).min()  # any higher would cut a state off
+        for prob in likelihoods(rng, (2, n, 50)):
+            prob[..., 0, :] += prob.sum(axis=-2) == 0
+            prob = (prob / prob.sum(axis=-2, keepdims=True)).astype(dtype)
+            for least in (0, 1e-320, 1e-4, 0.3, highest, float(highest), 2, np.inf, -1, np.nan):
+                try:
+                    getattr(librosa.sequence, name)(prob, transition, transition_min_prob=least)
+                except librosa.ParameterError:
+                    with pytest.raises(ours.ParameterError):
+                        getattr(ours, name)(prob, transition, transition_min_prob=least)
+                else:
+                    assert_same(librosa, name, prob, transition, transition_min_prob=least)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_pruned_transition_is_never_taken(name):
+    function, prob, transition = getattr(ours, name), np.eye(2)[:, [0, 0, 1]], sticky(2, 0.02)
+    assert np.diff(function(prob, transition, transition_min_prob=0.01)).any()
+    assert not np.diff(function(prob, transition, transition_min_prob=0.02)).any()
+    for least, message in [(1, "no transition into state 0"), (-1, "at least 0")]:
+        with pytest.raises(ours.ParameterError, match=message):
+            function(prob, transition, transition_min_prob=least)
 
 
 def test_pyin_finds_the_same_pitches(librosa, monkeypatch):
