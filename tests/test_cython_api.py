@@ -101,6 +101,17 @@ def test_results_are_the_reference(outside, kind, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_negative_rounding_is_zero(outside, name):
+    problem = left_to_right(4, RAGGED)
+    exact, rounded = arguments_for(name, problem), arguments_for(name, problem)
+    for key in ("start", "trans"):
+        rounded[key] = np.where(exact[key] == 0, -7e-17, exact[key])
+    assert call(outside, name, exact) == call(outside, name, rounded) == Status.OK
+    for key in ("log_prob", "output"):
+        np.testing.assert_array_equal(rounded[key], exact[key])
+
+
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
     ("change", "status"),
     [
