@@ -65,11 +65,16 @@ def _drop_unseen_symbols(request: Request, term: Term) -> None:
         request.batch = Batch(np.arange(batch.n_rows)[:, None], batch.lengths)
 
 
-def _run(request: Request) -> tuple[Floats, Any, list[Any]]:
+def prepare(request: Request) -> None:
+    """Check a request and make it cheaper, before it goes to the kernels."""
     if request.n_threads is not None:
         _runtime.check_n_threads(request.n_threads)
     if (term := request.emitter.terms[0]).kernel == "categorical":
         _drop_unseen_symbols(request, term)
+
+
+def _run(request: Request) -> tuple[Floats, Any, list[Any]]:
+    prepare(request)
     batch = request.batch
     if batch.longest <= _pieces.ALWAYS_WHOLE or batch.longest <= (
         longest := _pieces.longest_whole(request)
@@ -112,20 +117,15 @@ def backward(
 def best_prefixes(
     chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
 ) -> tuple[Floats, Floats]:
-    """Viterbi's lattice: the log-probability of x_1..x_t and the best path to state_t."""
+    """Viterbi's lattice: the best path's score into each state_t, less a constant per step."""
     return _lattice("best_prefixes", -np.inf, chain, emitter, batch, n_threads)
 
 
 def filtered(
     chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
 ) -> tuple[Floats, Floats]:
-    """P(state_t given x_1..x_t)."""
-    log_prob, probs = _lattice("filter", 0, chain, emitter, batch, n_threads)
-    if len(impossible := (log_prob == -np.inf).nonzero()[0]):
-        for rows in batch.views(probs, impossible):
-            if not rows[-1].any():  # or else the log-probability has only overflowed
-                rows[:] = 0
-    return log_prob, probs
+    """P(state_t given x_1..x_t), and zeros from the step at which x_1..x_t is impossible."""
+    return _lattice("filter", 0, chain, emitter, batch, n_threads)
 
 
 def filter_step(chain: Chain, emitter: Emitter, row: Batch) -> tuple[float, Floats]:

@@ -16,7 +16,7 @@ from hmmfast._kernels.call cimport (
 )
 from hmmfast._kernels.elementary cimport vexp, vlog
 from hmmfast._kernels.emitter cimport doubles, set_up_emitter, split_statistics
-from hmmfast._kernels.execute cimport execute
+from hmmfast._kernels.execute cimport execute, n_wide_runs
 from hmmfast._kernels.families.given cimport set_up_given
 from hmmfast._kernels.interface cimport (
     BAD_LOG_EMIT, BAD_SIZES, BAD_START, BAD_TRANS, MAX_DENSE_STATES, NO_MEMORY, SOLVED, Outcome,
@@ -386,6 +386,11 @@ def seam_gaps(const double[:, :] one, const double[:, :] other):
 def sum_tolerance(Py_ssize_t n_terms):
     """How far from one the kernels let a distribution sum."""
     return checks.sum_tolerance(n_terms)
+
+
+def count_wide_runs():
+    """How many runs have been done again in wide arithmetic so far, for tests to compare."""
+    return n_wide_runs
 
 
 def exp(double x):

@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 256 << 20
 #: Lists of text that any model may carry, as the attributes ``columns_`` and ``alphabet_``.
 LABELS = ("columns", "alphabet")
@@ -29,7 +29,7 @@ _TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB for a model file"
 _ONE_LINE = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
-def write(path: FilePath, kind: str, model: object, sections: Document) -> None:
+def write(path: FilePath, kind: str, model: object, sections: Document, version: int = 1) -> None:
     """Save a model's sections and labels, whole or not at all."""
     labels = {
         key: _checked_labels(key, getattr(model, f"{key}_"))
@@ -37,7 +37,7 @@ def write(path: FilePath, kind: str, model: object, sections: Document) -> None:
         if getattr(model, f"{key}_", None) is not None
     }
     content = bytearray()
-    for piece in _layout({"format": FORMAT, "model": kind, **labels, **sections}):
+    for piece in _layout({"format": version, "model": kind, **labels, **sections}):
         # UTF-8 has no lone surrogates, and Python's escape for one is also JSON's.
         content += piece.encode("utf-8", "backslashreplace")
         if len(content) >= MAX_BYTES:
@@ -62,7 +62,7 @@ def read(path: FilePath) -> tuple[Any, Document, dict[str, list[str]]]:
         raise ValueError('it is not a model file, which is a JSON object with a "format"')
     version = document.pop("format")
     if type(version) is not int or version < 1:
-        raise ValueError(f'"format" must be a whole number such as {FORMAT}, not {version!r:.40}')
+        raise ValueError(f'"format" must be a whole number such as 1, not {version!r:.40}')
     if version > FORMAT:
         raise ValueError(
             f"its format, {version}, is newer than this release's, {FORMAT}; upgrade hmmfast"
@@ -148,7 +148,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
 def _layout(value: Any, indent: str = "\n") -> Iterator[str]:
     """JSON with a key or a matrix's row a line. Python writes the digits that give a float back."""
     if isinstance(value, dict) and value:
-        brackets, items = "{}", ((f'"{key}": ', item) for key, item in value.items())
+        brackets, items = "{}", ((f"{_ONE_LINE.encode(key)}: ", item) for key, item in value.items())
     elif isinstance(value, np.ndarray) and value.ndim > 1:
         brackets, items = "[]", (("", row) for row in value)
     else:

@@ -112,11 +112,8 @@ class Starts:
             row[:] = Stack(chain, self.pooled.emissions, self.pooled.groups).decode(self.data)
         return self.from_labels(labels, rng)
 
-    def from_labels(self, labels: Labellings, rng: np.random.Generator, like: Stack | None = None) -> Stack:
-        """A model for each group and each row of labels, by group. It keeps what is given.
-
-        `like` has a model per group, whose priors the new ones get.
-        """
+    def from_labels(self, labels: Labellings, rng: np.random.Generator) -> Stack:
+        """A model for each group and each row of labels, by group. It keeps what is given."""
         n_starts = len(labels)
         groups, variants = np.divmod(np.arange(self.n_groups * n_starts), n_starts)
         stack = self.pooled.take(groups)
@@ -135,8 +132,7 @@ class Starts:
                     if step == 0:
                         families[n] = families[n].diversified(rng, variants)
         families = [f.replace(held=own.held) for f, own in zip(families, stack.emissions, strict=True)]
-        started = Stack(chain, families, groups)
-        return started if like is None else like.take(groups).put(np.arange(len(groups)), started)
+        return Stack(chain, families, groups)
 
     def _moves(self, labels: Labellings) -> Floats:
         """The (G · S, K, K) moves between adjacent rows' labels."""

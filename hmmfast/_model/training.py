@@ -32,6 +32,8 @@ class Settings(NamedTuple):
     is_strict: bool
     seed: int
     verbose: bool = False
+    #: Whether `tol` is about the log-likelihood, even where EM raises a posterior density.
+    follows_likelihood: bool = False
     #: Told each textbook iteration's log-likelihood as it is found.
     report: Callable[[float], Any] | None = None
 
@@ -184,7 +186,7 @@ class Training:
             self._history.append(step.reported.item())
             if settings.report is not None:
                 settings.report(self._history[-1])
-            return objective, False
+            return self._history[-1] if settings.follows_likelihood else objective, False
 
         tol = settings.tol * (data.row_weight if settings.is_strict else 1)
         self._converged = em.iterate(advance, settings.n_iter, tol, settings.is_strict)

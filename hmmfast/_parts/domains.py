@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmfast._inference.chain import without_negative_rounding
 from hmmfast._parts.arrays import Floats, check_sums_to_one, ratio_or, require
 
 Mask = NDArray[np.bool_]
@@ -24,6 +25,10 @@ class Domain:
 
     #: Whether the value can be exactly zero, and so rule data out for good.
     can_vanish = False
+
+    def tidied(self, values: Floats) -> Floats:
+        """Given values, less what rounding has put outside the domain."""
+        return values
 
     def check(self, name: str, values: Floats) -> None:
         """Raise ValueError for a value outside the domain. NaN stands for one that is not given."""
@@ -88,6 +93,9 @@ class Simplex(Domain):
     """Distributions along the last axis. Square roots measure distance as the likelihood does."""
 
     can_vanish = True
+
+    def tidied(self, values: Floats) -> Floats:
+        return without_negative_rounding(values)
 
     def totals(self, values: Floats) -> Floats:
         """The sum of each entry's distribution, in a shape that broadcasts."""

@@ -211,6 +211,7 @@ class Family(Part):
                 raise ValueError(f"{prefix}{name} must hold real numbers: {error}") from None
             if array.ndim and array.shape not in (shown, (*shown, 1)):
                 raise ValueError(f"{prefix}{name} must have shape {shown}, not {array.shape}")
+            array = new.domain(name).tidied(array)
             values[name] = np.full(whole, array.reshape(distinct) if array.ndim else array)
             if given is not None:
                 new.domain(name).check(prefix + name, np.full(shown, np.resize(array, shown)))
