@@ -1,10 +1,15 @@
 """Fast, exact hidden Markov models.
 
-The functions here take emission log-likelihoods and load NumPy only. The estimators are in
-`hmmfast.hmm`.
+The functions here take emission log-likelihoods and load NumPy only. The model is `HMM`, with the
+families of `hmmfast.emissions`; hmmlearn's classes are in `hmmfast.hmm`.
 """
 
-from hmmfast._alias import install_as_hmmlearn
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from hmmfast import _old_pickles
+from hmmfast._hmmlearn.alias import install_as_hmmlearn
+from hmmfast._inference.errors import DataError
 from hmmfast._inference.functions import (
     Backward,
     BestPath,
@@ -22,10 +27,47 @@ from hmmfast._inference.functions import (
     score,
     viterbi,
 )
-from hmmfast._models import load, score_models
+from hmmfast._loading import load
 from hmmfast._runtime import __version__, show_config
 
+if TYPE_CHECKING:
+    from hmmfast._model.fitting import fit_each
+    from hmmfast._model.hmm import HMM
+    from hmmfast._model.monitor import ConvergenceMonitor
+    from hmmfast._model.scoring import score_models
+    from hmmfast._model.stream import Forecast, Stream
+
+#: The names that are imported on first use, by their module in `_model`.
+_LAZY = {
+    "ConvergenceMonitor": "monitor",
+    "Forecast": "stream",
+    "HMM": "hmm",
+    "Stream": "stream",
+    "fit_each": "fitting",
+    "score_models": "scoring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'hmmfast' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"hmmfast._model.{_LAZY[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+_old_pickles.install()
+
 __all__ = [
+    "HMM",
+    "ConvergenceMonitor",
+    "DataError",
+    "Forecast",
+    "Stream",
+    "fit_each",
     "Backward",
     "BestPath",
     "BestPaths",

@@ -1,11 +1,11 @@
 """Hidden Markov models trained by Baum-Welch, as in ``hmmlearn.hmm``."""
 
-from hmmfast._estimators.categorical import CategoricalHMM
-from hmmfast._estimators.counts import MultinomialHMM, PoissonHMM
-from hmmfast._estimators.gaussian import GaussianHMM
-from hmmfast._estimators.mixture import GMMHMM
-from hmmfast._estimators.point import BaseHMM
-from hmmfast._families.covariance import COVARIANCE_TYPES
+from hmmfast._hmmlearn.base import BaseHMM
+from hmmfast._hmmlearn.categorical import CategoricalHMM
+from hmmfast._hmmlearn.counts import MultinomialHMM, PoissonHMM
+from hmmfast._hmmlearn.gaussian import GaussianHMM
+from hmmfast._hmmlearn.mixture import GMMHMM
+from hmmfast.emissions._covariance import COVARIANCE_TYPES
 
 __all__ = [
     "COVARIANCE_TYPES",

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from hmmfast._families import covariance
+from hmmfast._hmmlearn.covars import per_state
+from hmmfast.emissions._covariance import diagonal_matrices, has_matrices
 
 __all__ = ["fill_covars", "log_normalize", "normalize"]
 
@@ -29,7 +30,7 @@ def log_normalize(a: NDArray[Any], axis: int | None = None) -> None:
 def fill_covars(
     covars: ArrayLike, covariance_type: str = "full", n_components: int = 1, n_features: int = 1
 ) -> NDArray[Any]:
-    """Expand stored covariances into one matrix a state.
+    """Expand stored covariances into one matrix per state.
 
     Parameters
     ----------
@@ -47,9 +48,7 @@ def fill_covars(
     """
     array = np.asarray(covars)
     if covariance_type == "tied":
-        array = covariance.per_state(array, "tied", n_components, len(array))
+        array = per_state(array, "tied", n_components, len(array))
     elif covariance_type == "spherical":
-        array = covariance.per_state(array, "spherical", len(array), n_features)
-    return (
-        array if covariance.has_matrices(covariance_type) else covariance.diagonal_matrices(array)
-    )
+        array = per_state(array, "spherical", len(array), n_features)
+    return array if has_matrices(covariance_type) else diagonal_matrices(array)

@@ -1,7 +1,7 @@
 """Hidden Markov models trained by variational Bayes, as in ``hmmlearn.vhmm``."""
 
-from hmmfast._estimators.categorical import VariationalCategoricalHMM
-from hmmfast._estimators.variational import VariationalBaseHMM
-from hmmfast._estimators.variational_gaussian import VariationalGaussianHMM
+from hmmfast._hmmlearn.categorical import VariationalCategoricalHMM
+from hmmfast._hmmlearn.variational import VariationalBaseHMM
+from hmmfast._hmmlearn.variational_gaussian import VariationalGaussianHMM
 
 __all__ = ["VariationalBaseHMM", "VariationalCategoricalHMM", "VariationalGaussianHMM"]

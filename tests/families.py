@@ -6,12 +6,12 @@ A family joins the battery of test_families.py by a line in `CASES`.
 from functools import partial
 
 import numpy as np
-from hmmfast.emissions import POSITIVE, Family, parameter
 from problems import stochastic
 from scipy import special, stats
 
 from hmmfast import HMM
 from hmmfast import emissions as e
+from hmmfast.emissions import POSITIVE, Family, parameter
 
 
 class Exponential(Family):

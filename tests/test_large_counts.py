@@ -6,10 +6,10 @@ from math import factorial
 import numpy as np
 import pytest
 from contract import assert_logs_close
-from numpy.testing import assert_array_equal
-
 from hmmfast._families.multinomial import Multinomial
 from hmmfast._families.poisson import Poisson
+from numpy.testing import assert_array_equal
+
 from hmmfast._inference import engine
 from hmmfast._inference.batch import Batch
 

@@ -8,15 +8,6 @@ import numpy as np
 import pytest
 import textbooks
 from families import Exponential
-from hmmfast.emissions import (
-    Categorical,
-    Gamma,
-    MultivariateNormal,
-    Normal,
-    Poisson,
-    StudentT,
-    VonMises,
-)
 from models import levels
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import by_recursion
@@ -26,6 +17,15 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 import hmmfast
 from hmmfast import HMM, hmm
+from hmmfast.emissions import (
+    Categorical,
+    Gamma,
+    MultivariateNormal,
+    Normal,
+    Poisson,
+    StudentT,
+    VonMises,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*n_iter")
 START, TRANS = np.array([0.4, 0.6]), np.array([[0.9, 0.1], [0.2, 0.8]])

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hmmfast._estimators import saving
 from models import KINDS, LENGTHS, VARIATIONAL_KINDS, allow_early_stop, blank, by_hand, data
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 import hmmfast
 from hmmfast import _model_file, hmm
-from hmmfast._estimators import saving
 from hmmfast.tagging import Tagger
 
 pytestmark = allow_early_stop

@@ -131,6 +131,21 @@ class Chain:
         """A hair stricter than the kernels', so that whatever they refuse can be found."""
         return sum_tolerance(self.n_states) * (1 - 1e-6)
 
+    def in_probabilities(self) -> "Chain":
+        """The reverse of `in_logs`."""
+        weights = copy.copy(self)
+        if self.log:
+            weights.start, weights.values, weights.log = (
+                np.exp(self.start),
+                np.exp(self.values),
+                False,
+            )
+        return weights
+
+    def matrix(self) -> Any:
+        """The transitions in the form in which they came. For one matrix for all steps."""
+        return self.like_trans(self.values.ravel())
+
     def in_logs(self) -> "Chain":
         """A copy in log-weights, whose `start` may be replaced. For one matrix for all steps."""
         logs = copy.copy(self)

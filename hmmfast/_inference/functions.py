@@ -81,6 +81,10 @@ class ExpectedCounts(NamedTuple):
     probs: Any
 
 
+for _result in Forward, Backward, StateProbs, BestPath, BestPaths, ExpectedCounts:
+    _result.__module__ = "hmmfast"  # which is what pickles name
+
+
 def _prepare(
     start: ArrayLike, trans: Any, log_emit: Any, lengths: ArrayLike | None, log: bool
 ) -> tuple[Chain, Batch]:

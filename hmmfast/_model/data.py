@@ -136,7 +136,9 @@ class Sequences(Data):
     def side_by_side(cls, several: "list[Sequences]") -> Self:
         """The data of separate fits."""
         lengths = [data.lengths[data.lengths > 0] for data in several]
-        stops = np.cumsum([[len(own), data.n_rows] for own, data in zip(lengths, several, strict=True)], 0)
+        stops = np.cumsum(
+            [[len(own), data.n_rows] for own, data in zip(lengths, several, strict=True)], 0
+        )
         starts = np.vstack([[0, 0], stops[:-1]])
         x = np.concatenate([array for data in several for array in data.batch.arrays])
         spans = np.column_stack([starts[:, 0], stops[:, 0], starts[:, 1]])

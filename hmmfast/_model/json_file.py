@@ -148,7 +148,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
 def _layout(value: Any, indent: str = "\n") -> Iterator[str]:
     """JSON with a key or a matrix's row a line. Python writes the digits that give a float back."""
     if isinstance(value, dict) and value:
-        brackets, items = "{}", ((f"{_ONE_LINE.encode(key)}: ", item) for key, item in value.items())
+        brackets, items = (
+            "{}",
+            ((f"{_ONE_LINE.encode(key)}: ", item) for key, item in value.items()),
+        )
     elif isinstance(value, np.ndarray) and value.ndim > 1:
         brackets, items = "[]", (("", row) for row in value)
     else:

@@ -1,55 +1,72 @@
-"""What a model with parameters can do: score, filter, decode and sample."""
+"""What a model with parameters can do: score, filter, decode and draw paths."""
 
 import copy
-from typing import Any, ClassVar
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from sklearn.utils import check_random_state
 
-from hmmfast import _hmmc, _markov
-from hmmfast._estimators import saving
-from hmmfast._estimators.hooks import DECODERS, POSTERIORS, Hooks, Rows, overrides
-from hmmfast._estimators.inputs import Observations, check_integer
-from hmmfast._estimators.memo import remembered
-from hmmfast._estimators.stream import Forecast, Stream
-from hmmfast._estimators.totals import joint_log_prob, possible_total, summed
-from hmmfast._families.family import Family
 from hmmfast._inference import engine
-from hmmfast._inference.batch import Batch
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Array, Batch
 from hmmfast._inference.chain import Chain
-from hmmfast._inference.engine import Emitter
+from hmmfast._inference.errors import possible_total, summed
 from hmmfast._inference.functions import BestPaths
-from hmmfast._markov import States, Walk
-from hmmfast._model_file import FilePath
-from hmmfast._parameters import Floats
+from hmmfast._inference.request import Emitter
+from hmmfast._inference.stationary import stationary_distribution
+from hmmfast._model.inputs import Observations
+from hmmfast._model.stream import Forecast, Stream
+from hmmfast._parts.arrays import Floats, log
+from hmmfast._parts.walk import States
 
-DECODER_ALGORITHMS = frozenset(DECODERS)
+ALGORITHMS = frozenset(("viterbi", "map"))
 
 
-class Inference(Hooks):
-    """The methods that use ``startprob_``, ``transmat_`` and the emissions as they stand."""
+class Methods(ABC):
+    """The methods that use a model's parameters as they stand."""
 
-    startprob_: Any
-    algorithm: str
+    n_threads: int | None
     random_state: Any
+    algorithm = "viterbi"
 
-    #: The attributes that `_markov_chain` and `_family` read.
-    _parameter_names: ClassVar[tuple[str, ...]] = (
-        "n_components",
-        "startprob_",
-        "transmat_",
-        "missing",
-    )
+    @abstractmethod
+    def _batch(self, X: Observations, lengths: ArrayLike | None = None) -> Batch:
+        """The observations, laid out for the engine."""
+
+    @abstractmethod
+    def _chain(self) -> Chain:
+        """The start and the transitions. All the parameters are checked first."""
+
+    @abstractmethod
+    def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
+        """The arguments of the engine's recursions."""
+
+    @abstractmethod
+    def _expectation(self, probs: Floats) -> Any:
+        """The expected observations under (T, K) distributions of the state, or None."""
+
+    def _unchanging_problem(self) -> Callable[[Batch], tuple[Chain, Emitter, Batch]]:
+        """`_problem`, for a model that will not change and so needs no more checks."""
+        return self._problem
+
+    def _way_of_reading(self) -> Hashable:
+        """Models for which this is equal make the same `_batch` of the same data."""
+        return id(self)
+
+    def _has_fused_emissions(self) -> bool:
+        """Whether `_problem` leaves the batch as it is, and so costs little."""
+        return True
 
     def score(self, X: Observations, lengths: ArrayLike | None = None) -> float:
         """Compute log P(X), summed over the sequences.
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features), or list of such arrays
-            The sequences, end to end or one an entry.
+        X : array_like of shape (n_samples, n_features), a list of such arrays, or a table
+            The sequences, end to end or one per entry.
         lengths : array_like of shape (n_sequences,), optional
             The lengths of sequences that lie end to end. By default there is one sequence.
 
@@ -176,14 +193,10 @@ class Inference(Hooks):
             If a sequence is impossible.
         """
         algorithm = algorithm or self.algorithm
-        if algorithm not in DECODER_ALGORITHMS:
+        if algorithm not in ALGORITHMS:
             raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
         batch = self._batch(X, lengths)
-        if overrides(self, hooks := DECODERS[algorithm]):
-            self._checked()
-            log_prob, states = self._decode_through_hooks(batch, *hooks)
-        else:
-            log_prob, states = self._decode_batch(batch, algorithm)
+        log_prob, states = self._decode(batch, algorithm)
         return log_prob, batch.split(states)
 
     def predict(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
@@ -254,42 +267,11 @@ class Inference(Hooks):
         problem = self._problem(batch)
         seed = self.random_state if random_state is None else random_state
         if seed is None or isinstance(seed, np.random.RandomState):
-            seed = check_random_state(seed).randint(2**63, dtype=np.int64)
+            seed = (seed or np.random).randint(2**63, dtype=np.int64)
         rng = np.random.default_rng(seed)
         log_probs, paths = engine.sample_paths(*problem, n, rng, self.n_threads)
         possible_total(log_probs, *problem)
         return paths[0] if batch.form == "single" else paths
-
-    def sample(
-        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
-    ) -> tuple[Rows, States]:
-        """Draw one sequence from the model.
-
-        Parameters
-        ----------
-        n_samples : int
-            Its length.
-        random_state : int or numpy.random.RandomState, optional
-            By default, the model's `random_state`.
-        currstate : int, optional
-            The first state. By default it is drawn from ``startprob_``.
-
-        Returns
-        -------
-        X : ndarray of shape (n_samples, n_features)
-        states : ndarray of shape (n_samples,)
-        """
-        self._checked()
-        check_integer("n_samples", n_samples, 1)
-        rng = check_random_state(self.random_state if random_state is None else random_state)
-        if currstate is None:
-            cdf = _markov.cumulative(self.startprob_)
-            currstate = int(cdf.searchsorted(rng.random_sample(), side="right"))
-        check_integer("currstate", currstate, 0, self.n_components - 1)
-        walk, family = Walk(self.transmat_, int(currstate), int(n_samples)), self._family()
-        if family is None or overrides(self, ("_generate_sample_from_state",)):
-            return self._sample_through_hooks(walk, rng)
-        return family.sample(walk, rng)
 
     def get_stationary_distribution(self) -> Floats:
         """Compute the π for which ``π @ transmat_`` is π.
@@ -298,53 +280,8 @@ class Inference(Hooks):
         -------
         ndarray of shape (n_components,)
         """
-        self._require("transmat_")
-        return _markov.stationary_distribution(self.transmat_)
-
-    def save(self, path: FilePath) -> None:
-        """Write the model as JSON, from which `hmmfast.load` restores it bit for bit.
-
-        Parameters
-        ----------
-        path : str or path-like
-            A file that is already there is replaced only once the new one is complete.
-        """
-        saving.save(self, path)
-
-    def _markov_chain(self, *, normalized: bool) -> Chain:
-        self._require("startprob_", "transmat_")
-        n_states = self.n_components
-        for name, shape in ("startprob_", (n_states,)), ("transmat_", (n_states, n_states)):
-            if (found := np.shape(getattr(self, name))) != shape:
-                raise ValueError(
-                    f"{name} must have shape {shape} for n_components={n_states}, not {found}"
-                )
-        if not normalized and not sparse.issparse(self.transmat_):
-            return _hmmc.weighted_chain(self.startprob_, self.transmat_)
-        return Chain(
-            self.startprob_.copy(), self.transmat_.copy(), names=("startprob_", "transmat_")
-        )
-
-    def _checked(self) -> tuple[Chain, Family | None]:
-        """The chain and the emission family, for parameters that have passed `_check`."""
-        if overrides(self, ("_check",)):  # it may look at anything, so it runs every time
-            self._check()
-        return remembered(self, self._parameter_names, self._checked_anew)
-
-    def _checked_anew(self) -> tuple[Chain, Family | None]:
-        own_check = overrides(self, ("_check",))  # then that decides what has to sum to one
-        if not own_check:
-            self._check()
-        return self._markov_chain(normalized=not own_check), self._family()
-
-    def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
-        """The arguments of the engine's recursions."""
-        chain, family = self._checked()
-        if family is None or overrides(self, self._emission_hooks):
-            given = self._emissions_through_hooks(batch, self._compute_log_likelihood)
-            return chain, engine.GIVEN, given
-        family.check_columns(batch)
-        return chain, family.emitter, batch
+        chain = self._chain().in_probabilities()
+        return stationary_distribution(chain.matrix())
 
     def _score(
         self, X: Observations, lengths: ArrayLike | None = None, *, compute_posteriors: bool
@@ -360,16 +297,56 @@ class Inference(Hooks):
     def _smooth_batch(self, chain: Chain, emitter: Emitter, batch: Batch) -> tuple[Floats, Floats]:
         log_probs, posteriors = engine.posteriors(chain, emitter, batch, self.n_threads)
         possible_total(log_probs, chain, emitter, batch)
-        if overrides(self, POSTERIORS):
-            posteriors = self._posteriors_through_hooks(chain, emitter, batch)
         return log_probs, posteriors
 
-    def _decode_batch(self, batch: Batch, algorithm: str) -> tuple[float, States]:
+    def _decode(self, batch: Batch, algorithm: str) -> tuple[float, States]:
         chain, emitter, batch = self._problem(batch)
         if algorithm == "viterbi":
             log_probs, states = engine.viterbi(chain, emitter, batch, self.n_threads)
             return possible_total(log_probs, chain, emitter, batch), states
         states = self._smooth_batch(chain, emitter, batch)[1].argmax(axis=1)
         log_emit = engine.log_emissions(emitter, batch, self.n_threads)
-        log_prob = joint_log_prob(self.startprob_, self.transmat_, log_emit, batch.lengths, states)
-        return log_prob, states
+        return _joint_log_prob(chain, log_emit, batch.lengths, states), states
+
+
+def _joint_log_prob(chain: Chain, log_emit: Floats, lengths: Array, states: States) -> float:
+    """log P(X, states) = Σ log start + Σ log trans + Σ log emission, along the paths."""
+    chain, lengths = chain.in_probabilities(), lengths[lengths > 0]
+    is_first = np.zeros(len(states), dtype=bool)
+    is_first[np.cumsum(lengths) - lengths] = True
+    moves, trans = np.flatnonzero(~is_first), chain.matrix()
+    trans = trans if chain.entries is None else trans.tocsr()
+    return float(
+        log(chain.start[states[is_first]]).sum()
+        + (log(trans[states[moves - 1], states[moves]]).sum() if len(moves) else 0)
+        + np.take_along_axis(log_emit, states[:, None], axis=1).sum()
+    )
+
+
+class Criteria(Methods):
+    """For a model with one value of each parameter."""
+
+    @abstractmethod
+    def _count_parameters(self) -> int:
+        """The number of free parameters."""
+
+    def _is_missing(self, X: Array) -> Array:
+        is_missing: Array = X != X
+        return is_missing
+
+    def aic(self, X: Observations, lengths: ArrayLike | None = None) -> float:
+        """Compute Akaike's criterion, 2·parameters − 2·log P(X). Lower is better.
+
+        The arguments are those of `score`. Only free parameters count: neither structural zeros
+        nor those that training keeps.
+        """
+        return -2 * self.score(X, lengths) + 2 * self._count_parameters()
+
+    def bic(self, X: Observations, lengths: ArrayLike | None = None) -> float:
+        """Compute the Bayesian criterion, log(rows)·parameters − 2·log P(X). Lower is better.
+
+        The arguments are those of `score`. Rows that are wholly missing don't count.
+        """
+        log_prob, batch = self.score(X, lengths), self._batch(X, lengths)
+        n_blank = sum(int(self._is_missing(b).all(axis=1).sum()) for b in _rows.blocks(batch))
+        return -2 * log_prob + math.log(max(batch.n_rows - n_blank, 1)) * self._count_parameters()

@@ -47,12 +47,18 @@ def _merges(path: Integers, moments: Floats) -> list[tuple[float, int, int]]:
         alone = _x_log_x(counts).sum(axis=1)
         gains += sign * (_x_log_x(counts[:, None] + counts).sum(axis=2) - alone[:, None] - alone)
     # The moves within the pair have been merged by row and by column, but not with each other.
-    stays, leaving, arriving = moves.diagonal(), moves.diagonal()[:, None] + moves, moves.diagonal() + moves
+    stays, leaving, arriving = (
+        moves.diagonal(),
+        moves.diagonal()[:, None] + moves,
+        moves.diagonal() + moves,
+    )
     gains += _x_log_x(leaving + leaving.T) + _x_log_x(stays)[:, None] + _x_log_x(stays)
     gains += _x_log_x(moves) + _x_log_x(moves.T)
     gains -= _x_log_x(leaving) + _x_log_x(leaving.T) + _x_log_x(arriving) + _x_log_x(arriving.T)
     left, right = np.triu_indices(n, 1)
-    return sorted(zip(gains[left, right].tolist(), left.tolist(), right.tolist(), strict=True))[::-1]
+    return sorted(zip(gains[left, right].tolist(), left.tolist(), right.tolist(), strict=True))[
+        ::-1
+    ]
 
 
 def _splits(
@@ -66,7 +72,9 @@ def _splits(
         rows = features[kind][order]
         cluster(rows, bounds, 2, window, seed, 1, halves)
         labels = 2 * states + halves
-        moments = _moments(rows if window > 1 else features["levels"][order], labels, 2 * n).reshape(n, 2, -1)
+        moments = _moments(
+            rows if window > 1 else features["levels"][order], labels, 2 * n
+        ).reshape(n, 2, -1)
         moves = np.bincount(2 * labels[:-1] + halves[1:], minlength=4 * n).reshape(n, 2, 2) * 1.0
         gains = _fit(moments).sum(axis=1) - _fit(moments.sum(axis=1))
         gains += _x_log_x(moves).sum(axis=(1, 2)) - _x_log_x(moves.sum(axis=2)).sum(axis=1)
@@ -77,7 +85,12 @@ def _splits(
 
 
 def rearrange(
-    path: Integers, n_states: int, features: dict[str, Floats], seed: int, prunes: bool, out: Labellings
+    path: Integers,
+    n_states: int,
+    features: dict[str, Floats],
+    seed: int,
+    prunes: bool,
+    out: Labellings,
 ) -> None:
     """Write `N_MOVES` labellings that differ from the path by merges and splits."""
     merges = _merges(path, _moments(features["levels"], path, n_states))

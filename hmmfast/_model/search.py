@@ -77,7 +77,11 @@ class Search:
         stack, visits, ranks = race.stack, race.visits, self._ranks(race).ravel()
         is_finalist = self._finalists(race)
         n_states = self._chain.n_states
-        if rearranges and self._n_iter > 3 and _FEWEST_TO_REARRANGE <= n_states + 2 * self._chain.prunes <= _MOST_TO_REARRANGE:
+        if (
+            rearranges
+            and self._n_iter > 3
+            and _FEWEST_TO_REARRANGE <= n_states + 2 * self._chain.prunes <= _MOST_TO_REARRANGE
+        ):
             stack = self._rearrange(stack, visits, ranks, is_finalist, seed)
         if not self._has_many_starts and self._frees_start():
             stack.chain = stack.chain.replace(start=self._chain.take(stack.groups).start)
@@ -220,7 +224,11 @@ def _cut(data: Sequences) -> Sequences:
         return data
     totals = np.diff(data.row_bounds).repeat(len(lengths) // n_groups)
     counts = np.maximum((2 * _LANES * lengths + totals) // (2 * totals), 1)
-    number, parts, whole = ranges(np.zeros_like(counts), counts), counts.repeat(counts), lengths.repeat(counts)
+    number, parts, whole = (
+        ranges(np.zeros_like(counts), counts),
+        counts.repeat(counts),
+        lengths.repeat(counts),
+    )
     batch = Batch(_rows.joined(data.batch), (number + 1) * whole // parts - number * whole // parts)
     spans = None
     if data.spans is not None:

@@ -156,15 +156,28 @@ class Stack:
             (emitter, stops), weights = one.emissions.compiled(), data.weights
             is_valid = np.isfinite(one.chain.start.sum() + one.chain.trans.sum())
             chain = (one.chain if is_valid else one.chain.guessed()).chain()
-            found = engine.expect(chain, emitter, data.batch, data.n_threads, False, data.states, weights)
-            log_probs = found.log_prob if weights is None else np.where(weights, found.log_prob, 0) * weights
+            found = engine.expect(
+                chain, emitter, data.batch, data.n_threads, False, data.states, weights
+            )
+            log_probs = (
+                found.log_prob
+                if weights is None
+                else np.where(weights, found.log_prob, 0) * weights
+            )
             total = log_probs.sum() if is_valid else np.nan
             each.append((total, found.start, one.chain.flat_counts(found.trans), found.sums))
         totals, firsts, moves, sums = zip(*each, strict=True)
-        joined = sums[0] if len(sums) == 1 else [
-            tuple(map(np.concatenate, zip(*term, strict=True))) for term in zip(*sums, strict=True)
-        ]
-        return Expectation(np.array(totals), np.array(firsts), np.array(moves), _split(joined, stops))
+        joined = (
+            sums[0]
+            if len(sums) == 1
+            else [
+                tuple(map(np.concatenate, zip(*term, strict=True)))
+                for term in zip(*sums, strict=True)
+            ]
+        )
+        return Expectation(
+            np.array(totals), np.array(firsts), np.array(moves), _split(joined, stops)
+        )
 
     def maximize(self, expected: Expectation) -> Self:
         """The M-step."""

@@ -42,7 +42,9 @@ _MOST_MATCHED = 64
 class Starts:
     """Makes starts for a model with NaN for what is not given, on each group of some data."""
 
-    def __init__(self, template: Stack, data: Sequences, row_weight: float) -> None:
+    def __init__(
+        self, template: Stack, data: Sequences, row_weight: float, guesses: bool = True
+    ) -> None:
         self.template, self.data, self.n_states = template, data, template.chain.n_states
         self.bounds = data.row_bounds
         self.n_groups = len(self.bounds) - 1
@@ -56,7 +58,10 @@ class Starts:
         #: For each group, the model in which all the states are alike, but for what is given.
         self.pooled = Stack(
             blank.chain.guessed(),
-            [f if f.is_complete() else f.guessed(s) for f, s in zip(families, self._samples, strict=True)],
+            [
+                f if f.is_complete() or not guesses else f.guessed(s)
+                for f, s in zip(families, self._samples, strict=True)
+            ],
             np.arange(self.n_groups),
         )
 
@@ -80,11 +85,15 @@ class Starts:
 
     def propose(self, n_starts: int, seed: int) -> Stack:
         """So many starts for each group. The first is the same for every seed."""
+        return self.from_labels(self.labellings(n_starts, seed), np.random.default_rng(seed))
+
+    def labellings(self, n_starts: int, seed: int) -> Labellings:
+        """(S, n) labels, with −1 for a row that is left out."""
         rng, n_states = np.random.default_rng(seed), self.n_states
         labels = np.empty((n_starts, self.data.n_rows), np.int32)
         seeds = [0x9E3779B97F4A7C15, *rng.integers(2**63, size=n_starts - 1).tolist()]
         if self.has_given_locations:
-            return self._from_given_locations(labels, rng)
+            return self._by_given_locations(labels)
         is_ordered = not self.template.chain.is_irreducible()
         for n, row in enumerate(labels):
             window, kind = RECIPES[n % len(RECIPES)]
@@ -96,21 +105,23 @@ class Starts:
             # A bound can be highest with states to spare.
             spare = (n // 2) % n_states if self.template.chain.prunes and n % 2 else 0
             n_tries = 3 if n == 0 and n_states > 3 else 1
-            cluster(self.features[kind], self.bounds, n_states - spare, window, seeds[n], n_tries, row)
+            cluster(
+                self.features[kind], self.bounds, n_states - spare, window, seeds[n], n_tries, row
+            )
             self.align(row, rng)
         if self.data.states is not None:
             self._follow_known_states(labels)
-        return self.from_labels(labels, rng)
+        return labels
 
-    def _from_given_locations(self, labels: Labellings, rng: np.random.Generator) -> Stack:
-        """The labels are the paths under ever longer stays, and the first start needs none."""
+    def _by_given_locations(self, labels: Labellings) -> Labellings:
+        """The paths under ever longer stays."""
         even = np.full(self.pooled.chain.start.shape + (self.n_states,), 1 / self.n_states)
         for n, row in enumerate(labels):
             chain = self.pooled.chain
             if "trans" not in self._given[0]:
-                chain = chain.started(even + (4.0**min(n, 8) - 1) * np.eye(self.n_states))
+                chain = chain.started(even + (4.0 ** min(n, 8) - 1) * np.eye(self.n_states))
             row[:] = Stack(chain, self.pooled.emissions, self.pooled.groups).decode(self.data)
-        return self.from_labels(labels, rng)
+        return labels
 
     def from_labels(self, labels: Labellings, rng: np.random.Generator) -> Stack:
         """A model for each group and each row of labels, by group. It keeps what is given."""
@@ -119,9 +130,11 @@ class Starts:
         stack = self.pooled.take(groups)
         chain = stack.chain
         if self._given[0].get("trans") is not True and chain.held.get("trans") is not True:
-            chain = chain.replace(held=self._given[0]).started(self._moves(labels))
+            chain = chain.replace(held=self._given[0]).started(self.moves(labels))
             chain = chain.replace(held=stack.chain.held)
-        families = [f.replace(held=own) for f, own in zip(stack.emissions, self._given[1:], strict=True)]
+        families = [
+            f.replace(held=own) for f, own in zip(stack.emissions, self._given[1:], strict=True)
+        ]
         is_open = [not family.is_complete() for family in self.template.emissions]
         n_steps = max(f.n_starting_steps * n for f, n in zip(families, is_open, strict=True))
         for step in range(n_steps):
@@ -131,10 +144,12 @@ class Starts:
                     families[n] = family.started(sums, groups * n_starts, step)
                     if step == 0:
                         families[n] = families[n].diversified(rng, variants)
-        families = [f.replace(held=own.held) for f, own in zip(families, stack.emissions, strict=True)]
+        families = [
+            f.replace(held=own.held) for f, own in zip(families, stack.emissions, strict=True)
+        ]
         return Stack(chain, families, groups)
 
-    def _moves(self, labels: Labellings) -> Floats:
+    def moves(self, labels: Labellings) -> Floats:
         """The (G · S, K, K) moves between adjacent rows' labels."""
         n, n_starts, lengths = self.n_states + 1, len(labels), self.data.lengths
         before = labels + 1  # 0 is no label, or the end of a sequence
@@ -188,12 +203,16 @@ class Starts:
             names = np.arange(n)
             if not chain.is_irreducible():
                 times = self._times[self.bounds[group] : self.bounds[group + 1]]
-                mean_times = np.bincount(own, times, n) / np.maximum(np.bincount(own, minlength=n), 1)
+                mean_times = np.bincount(own, times, n) / np.maximum(
+                    np.bincount(own, minlength=n), 1
+                )
                 names[mean_times.argsort(kind="stable")] = self._states_by_time
             elif n <= _MOST_MATCHED:
                 moves = np.bincount(own[:-1] * n + own[1:], minlength=n * n).reshape(n, n)
                 allowed = chain.allowed()
-                logs = np.log((allowed if type(allowed) is np.ndarray else allowed.toarray()) + 1e-6)
+                logs = np.log(
+                    (allowed if type(allowed) is np.ndarray else allowed.toarray()) + 1e-6
+                )
                 options = {"maximize": True, "P0": "randomized", "rng": np.random.default_rng(seed)}
                 names = scipy("optimize").quadratic_assignment(moves, logs, options=options).col_ind
             own[:] = names[own]

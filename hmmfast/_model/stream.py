@@ -5,27 +5,21 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from hmmfast._estimators.hooks import overrides
-from hmmfast._estimators.inputs import check_integer
-from hmmfast._estimators.totals import impossible
-from hmmfast._inference import engine
+from hmmfast._inference import carry, engine
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
-from hmmfast._inference.chain import Chain
-from hmmfast._inference.engine import Emitter
-from hmmfast._parameters import Floats, log
+from hmmfast._inference.errors import impossible
+from hmmfast._inference.request import Emitter
+from hmmfast._model.inputs import Observations
+from hmmfast._parts.arrays import Floats, check_integer
 
 if TYPE_CHECKING:
-    from hmmfast._estimators.inference import Inference
+    from hmmfast._model.methods import Methods
 
 #: What underflows on the way to a probability above this is too small to have changed it.
 _SAFE = 1e-100
 _LOG_SAFE = math.log(_SAFE)
-#: The most entries in a lattice. Its logs lose digits as they grow, so it must not be long either.
-_LATTICE_ENTRIES = 2**18
-_LATTICE_ROWS = 2**16
 
 
 class Forecast(NamedTuple):
@@ -34,8 +28,11 @@ class Forecast(NamedTuple):
     #: (n_steps, K): P(state at each step).
     probs: Floats
     #: (n_steps, D): the expected observation; (n_steps, M) for symbols: their distribution.
-    #: None if a subclass defines the emissions through hooks alone.
-    mean: Floats | None
+    #: A dict of those for a family per column; None if the emissions don't tell.
+    mean: Any
+
+
+Forecast.__module__ = "hmmfast"
 
 
 class Stream:
@@ -51,17 +48,18 @@ class Stream:
         How many there have been.
     """
 
-    def __init__(self, model: "Inference") -> None:
-        chain = model._checked()[0]
-        self._model, self._family = model, model._family()
-        self._is_fused = not overrides(model, model._emission_hooks)
-        self._weights, self._logs = chain, chain.in_logs()
-        weights = np.exp(chain.values) if chain.log else chain.values
-        self._into = chain.like_trans(weights.ravel()).T
+    __module__ = "hmmfast"
+
+    def __init__(self, model: "Methods") -> None:
+        chain = model._chain()
+        self._model, self._weights, self._logs = model, chain.in_probabilities(), chain.in_logs()
+        into = self._weights.matrix().T
+        self._into = into if chain.entries is None else into.tocsr()
+        self._problem = model._unchanging_problem()
         # The state is P(next state given the observations so far), as this chain's start. It is
         # in logs whenever an entry is not safe, so that a state that has sunk thousands of nats
         # is still there when the evidence turns.
-        self._chain = copy.copy(self._logs)
+        self._start_from(self._logs.start)
         self.log_prob, self.n_steps = 0.0, 0
 
     def __copy__(self) -> "Stream":
@@ -69,12 +67,24 @@ class Stream:
         vars(branch).update(vars(self), _chain=copy.copy(self._chain))
         return branch
 
-    def update(self, X: ArrayLike) -> Floats:
+    def __getstate__(self) -> dict[str, Any]:
+        state = {"_model": self._model, "log_prob": self.log_prob, "n_steps": self.n_steps}
+        return state | {"prior": self._chain.start, "is_log": self._chain.log}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_chain" in state:  # the first release pickled its working objects
+            state = state | {"prior": state["_chain"].start, "is_log": state["_chain"].log}
+        Stream.__init__(self, state["_model"])
+        self._chain = copy.copy(self._logs if state["is_log"] else self._weights)
+        self._chain.start = state["prior"]
+        self.log_prob, self.n_steps = state["log_prob"], state["n_steps"]
+
+    def update(self, X: Observations) -> Floats:
         """Take the next observations, and compute P(state_t given all observations up to t).
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like of shape (n_samples, n_features), or a table
 
         Returns
         -------
@@ -85,18 +95,13 @@ class Stream:
         ValueError
             If an observation is invalid or impossible. The stream then stays as it was.
         """
-        batch, family = self._model._batch(X), self._family
-        if family is not None and self._is_fused:  # the model never changes, so it needs no check
-            family.check_columns(batch)
-            emitter = family.emitter
-        else:
-            _, emitter, batch = self._model._problem(batch)
+        _, emitter, batch = self._problem(self._model._batch(X))
         if len(batch.lengths) != 1:
             raise ValueError(f"A stream is one sequence, but X holds {len(batch.lengths)}")
-        if batch.n_rows == 1:
-            return self._step(emitter, batch)
+        if batch.n_rows == 1 and (probs := self._step(emitter, batch)) is not None:
+            return probs
         probs = engine.filtered(self._chain, emitter, batch, self._model.n_threads)[1]
-        self._take_rows(emitter, batch.sequence(0))
+        self._take_possible(emitter, batch)
         return probs
 
     def forecast(self, n_steps: int = 1) -> Forecast:
@@ -118,24 +123,24 @@ class Stream:
         weights = np.exp(chain.start) if chain.log else chain.start
         for row in probs:
             weights = self._into.dot(np.divide(weights, weights.sum(), out=row))
-        return Forecast(probs, self._family.expectation(probs) if self._family else None)
+        return Forecast(probs, self._model._expectation(probs))
 
     def _forecast_each(self, batch: Batch, n_steps: int) -> list[Forecast]:
         """What a copy of the stream forecasts after each of the sequences."""
-        chain, emitter, emitted = self._model._problem(batch)
+        chain, emitter, emitted = self._problem(batch)
         forecasts = []
         for n, rows in enumerate(_rows.sequences(emitted)):
             branch = copy.copy(self)
             try:
-                branch._take_rows(emitter, rows, n)
+                branch._take_possible(emitter, Batch(rows), n)
             except ValueError:  # a bad value is better named by its place in the whole batch
                 engine.score(chain, emitter, emitted, self._model.n_threads)
                 raise
             forecasts.append(branch.forecast(n_steps))
         return forecasts
 
-    def _step(self, emitter: Emitter, row: Batch) -> Floats:
-        """`_take` for one row, without logarithms while everything is safe."""
+    def _step(self, emitter: Emitter, row: Batch) -> Floats | None:
+        """Move past one row without logarithms, if everything is safe."""
         chain = self._chain
         if not chain.log:
             log_prob, probs = engine.filter_step(chain, emitter, row)
@@ -146,47 +151,26 @@ class Stream:
                     self.log_prob += log_prob
                     self.n_steps += 1
                     return probs
-        return self._take(emitter, row)[None]
+        return None
 
-    def _take_rows(self, emitter: Emitter, rows: Any, sequence: int = 0) -> None:
-        """Move past all the rows, or none."""
-        size = max(min(_LATTICE_ENTRIES // self._chain.n_states, _LATTICE_ROWS), 1)
-        before = self._chain, self.log_prob, self.n_steps
-        try:
-            for first in range(0, len(rows), size):
-                self._take(emitter, Batch(rows[first : first + size]), sequence)
-        except BaseException:
-            self._chain, self.log_prob, self.n_steps = before
-            raise
-
-    def _take(self, emitter: Emitter, batch: Batch, sequence: int = 0) -> Floats:
-        """Move past the batch, and return the filtered probabilities of its last step."""
-        chain = self._chain
-        log_probs, lattice = engine.forward(chain, emitter, batch, self._model.n_threads)
-        if (log_prob := log_probs.item()) == -np.inf:
-            step = engine.first_impossible_step(chain, emitter, batch, 0)
+    def _take_possible(self, emitter: Emitter, batch: Batch, sequence: int = 0) -> None:
+        if not self._take(emitter, batch):
+            step = engine.first_impossible_step(self._chain, emitter, batch, 0)
             raise impossible(sequence, self.n_steps + step)
-        logs = lattice[-1] - log_prob
-        probs: Floats = np.exp(logs)
-        if abs((total := sum(probs.tolist())) - 1) > 1e-14:  # large logs have been rounded
-            probs /= total
-        self._chain = self._predict(probs, logs, total)
-        self.log_prob += log_prob
-        self.n_steps += batch.n_rows
-        return probs
 
-    def _predict(self, probs: Floats, logs: Floats, total: float) -> Chain:
-        """The chain that starts from Σ_i probs[i] trans[i, j], where probs is exp(logs) / total."""
-        predicted: Floats = self._into.dot(probs)
-        if min(predicted.tolist()) > _SAFE:
-            return _starting(self._weights, log(predicted) if self._weights.log else predicted)
-        chain = _starting(self._logs, logs - math.log(total))
-        nothing_seen = Batch(np.zeros((2, chain.n_states)))
-        chain.start = engine.forward(chain, engine.GIVEN, nothing_seen, 1)[1][1]
-        return chain
+    def _take(self, emitter: Emitter, batch: Batch) -> bool:
+        """Move past the batch, unless it is impossible."""
+        if batch.n_rows:
+            log_prob, logs = carry.advance(self._chain, emitter, batch, self._model.n_threads)
+            if log_prob == -np.inf:
+                return False
+            self._start_from(logs)
+            self.log_prob += log_prob
+            self.n_steps += batch.n_rows
+        return True
 
-
-def _starting(chain: Chain, start: Floats) -> Chain:
-    chain = copy.copy(chain)
-    chain.start = start
-    return chain
+    def _start_from(self, logs: Floats) -> None:
+        is_safe = min(logs.tolist()) > _LOG_SAFE
+        chain = copy.copy(self._weights if is_safe else self._logs)
+        chain.start = np.exp(logs) if is_safe else logs
+        self._chain = chain

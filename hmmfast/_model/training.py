@@ -1,7 +1,5 @@
 """Fitting a model that has NaN for whatever is not given."""
 
-import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +8,7 @@ from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Array, Batch
 from hmmfast._model import em
 from hmmfast._model.data import Data, Sequences
+from hmmfast._model.monitor import ConvergenceMonitor
 from hmmfast._model.search import SAMPLE_ROWS, Search, count_starts
 from hmmfast._model.stack import Emissions, Stack
 from hmmfast._model.starts import Starts
@@ -34,14 +33,14 @@ class Settings(NamedTuple):
     verbose: bool = False
     #: Whether `tol` is about the log-likelihood, even where EM raises a posterior density.
     follows_likelihood: bool = False
-    #: Told each textbook iteration's log-likelihood as it is found.
-    report: Callable[[float], Any] | None = None
 
 
 class Fit(NamedTuple):
     """One fitted model."""
 
+    #: The models of all the groups, and which of them this is.
     stack: Stack
+    model: int
     history: list[float]
     converged: bool
     collapsed: list[int]
@@ -76,12 +75,14 @@ def survey(families: list[Family], columns: list[slice], data: Data) -> list[Flo
             [np.array(family.survey(block[:, own]), float) for block in _rows.blocks(part.batch)]
             for family, own in zip(families, columns, strict=True)
         ]
-        return [np.fmax.reduce(each) for each in found]
+        return [np.fmax.reduce(each) if each else np.full(1, np.nan) for each in found]
 
     return data.add_up(work, lambda one, other: [*map(np.fmax, one, other)])
 
 
-def make_starts(template: Stack, data: Data, most_rows: int) -> tuple[Starts, Sequences]:
+def make_starts(
+    template: Stack, data: Data, most_rows: int, guesses: bool = True
+) -> tuple[Starts, Sequences]:
     """What makes starts from a checked sample of the data, and that sample."""
     sample = data.sample(most_rows, whole=not template.chain.is_irreducible())
     x = _rows.joined(sample.batch)
@@ -97,7 +98,7 @@ def make_starts(template: Stack, data: Data, most_rows: int) -> tuple[Starts, Se
         name = data.column_name(unseen[0])
         what = f"Column {name!r}" if isinstance(name, str) else f"Feature {unseen[0]}"
         raise ValueError(f"{what} of X is never observed, so nothing can be learnt about it")
-    return Starts(template, seen, data.row_weight), sample
+    return Starts(template, seen, data.row_weight, guesses), sample
 
 
 def _is_observed(emissions: Emissions, x: Array) -> Array:
@@ -131,9 +132,13 @@ def _with_extra_rows(
         return part.fetch(rows)[0], states[rows]
 
     x, states = data.add_up(work, lambda *both: tuple(map(np.concatenate, zip(*both, strict=True))))
-    batch = Batch(np.concatenate([_rows.joined(sample.batch), x]), np.append(sample.lengths, len(x)))
+    batch = Batch(
+        np.concatenate([_rows.joined(sample.batch), x]), np.append(sample.lengths, len(x))
+    )
     own = np.full(sample.n_rows, -1, np.int8) if sample.states is None else sample.states
-    return Sequences(batch, np.append(own, states) if data.has_states else None, None, data.n_threads)
+    return Sequences(
+        batch, np.append(own, states) if data.has_states else None, None, data.n_threads
+    )
 
 
 class Training:
@@ -143,7 +148,7 @@ class Training:
         self._template, self._data, self._settings = template, data, settings
         self._search: Search | None = None
         self._last: em.Step | None = None
-        self._history: list[float] = []
+        self._monitor = ConvergenceMonitor(settings.tol, settings.n_iter, settings.verbose)
         self._converged = False
         self._starts: Starts | None = None
 
@@ -152,19 +157,26 @@ class Training:
         template, data, settings = self._template, self._data, self._settings
         searches = needs_search(template)
         with np.errstate(all="ignore"):
-            self._starts, sample = make_starts(template, data, SAMPLE_ROWS if searches else _SCALE_ROWS)
+            self._starts, sample = make_starts(
+                template, data, SAMPLE_ROWS if searches else _SCALE_ROWS
+            )
             if not searches:
                 self._iterate(self._starts.pooled)
                 return
             is_auto = settings.n_init == "auto"
             n_starts = count_starts(template.chain.n_states) if is_auto else int(settings.n_init)
-            self._search = Search(self._starts, sample, data, settings.n_iter, settings.tol, settings.verbose)
+            self._search = Search(
+                self._starts, sample, data, settings.n_iter, settings.tol, settings.verbose
+            )
             is_free = not (data.has_states or self._starts.has_given_locations)
             self._search.run(n_starts, settings.seed, rearranges=is_auto and is_free)
             climb = self._search.climb
             assert climb is not None
             if settings.n_iter and not np.isfinite(climb.merit[self._search.leaders()]).all():
                 self._refuse(self._starts.pooled)
+        if settings.verbose and data.spans is None:
+            for log_prob in climb.histories(self._search.leaders())[0]:
+                self._monitor._record(log_prob)
 
     def _refuse(self, stack: Stack) -> None:
         self._data.add_up(stack.refuse_impossible)
@@ -179,14 +191,14 @@ class Training:
 
         def advance() -> tuple[float, bool]:
             last = self._last
-            step = em.step(stack if last is None else last.after, data, last if is_guarded else None)
+            step = em.step(
+                stack if last is None else last.after, data, last if is_guarded else None
+            )
             if not (objective := step.objective.item()) > -np.inf:
                 self._refuse(step.before)
             self._last = step
-            self._history.append(step.reported.item())
-            if settings.report is not None:
-                settings.report(self._history[-1])
-            return self._history[-1] if settings.follows_likelihood else objective, False
+            self._monitor._record(reported := step.reported.item())
+            return reported if settings.follows_likelihood else objective, False
 
         tol = settings.tol * (data.row_weight if settings.is_strict else 1)
         self._converged = em.iterate(advance, settings.n_iter, tol, settings.is_strict)
@@ -196,9 +208,13 @@ class Training:
         weight = self._data.row_weight
         if self._search is None or (climb := self._search.climb) is None:
             if (last := self._last) is None:
-                return [] if unless_unstarted or not self._starts else [Fit(self._starts.pooled, [], False, [], [])]
+                return (
+                    []
+                    if unless_unstarted or not self._starts
+                    else [Fit(self._starts.pooled, 0, [], False, [], [])]
+                )
             stack, visits = last.after, last.before.visits(last.expected)
-            histories, converged = [self._history], [self._converged]
+            histories, converged = [list(self._monitor.history)], [self._converged]
         else:
             if unless_unstarted and not climb.n_done.any():
                 return []
@@ -210,17 +226,20 @@ class Training:
                 with np.errstate(all="ignore"):
                     stack, order = stack.ordered()
                 visits = np.take_along_axis(visits, order, 1)
-        self.stack = stack
-        collapsed = stack.collapsed(visits / weight) if histories[0] else np.zeros(visits.shape, bool)
+        collapsed = (
+            stack.collapsed(visits / weight) if histories[0] else np.zeros(visits.shape, bool)
+        )
         unvisited = (visits <= NO_EVIDENCE) & (not stack.chain.prunes)
         collapsed &= ~unvisited
+        is_amiss = (collapsed | unvisited).any(axis=1).tolist()
         return [
             Fit(
-                stack if len(stack) == 1 else stack.take(np.array([n])),
+                stack,
+                n,
                 history,
                 converged[n],
-                collapsed[n].nonzero()[0].tolist(),
-                unvisited[n].nonzero()[0].tolist(),
+                collapsed[n].nonzero()[0].tolist() if is_amiss[n] else [],
+                unvisited[n].nonzero()[0].tolist() if is_amiss[n] else [],
             )
             for n, history in enumerate(histories)
         ]
@@ -231,12 +250,6 @@ def needs_search(template: Stack) -> bool:
     chain = template.chain
     is_open = chain.held.get("trans") is not True and bool(np.isnan(chain.trans).any())
     return is_open or not all(family.is_complete() for family in template.emissions)
-
-
-def warn(fit: Fit, n_iter: int, tol: float, stacklevel: int) -> None:
-    """Say what is amiss with a fit, if anything."""
-    for message, category in faults(fit, n_iter, tol):
-        warnings.warn(message, category, stacklevel + 1)
 
 
 def faults(fit: Fit, n_iter: int, tol: float) -> list[tuple[str, type[Warning]]]:

@@ -1,20 +1,15 @@
 """The beta distribution."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._inference.engine import Sums
-from hmmfast._inference.request import Term
-from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
-from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
-from hmmfast._parts.part import Indices, Parameter, parameter
-from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
+from hmmfast._parts.arrays import Floats
+from hmmfast._parts.domains import POSITIVE, UNIT_INTERVAL
+from hmmfast._parts.part import parameter
 from hmmfast.emissions._family import Family, scipy
 from hmmfast.emissions._sample import Sample
-from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
+from hmmfast.emissions._terms import Linear
 
 
 class Beta(Family):

@@ -95,7 +95,10 @@ class Family(Part):
         return {name: value for name, value in given.items() if value is not None}
 
     def __repr__(self) -> str:
-        shown = (f"{k}={v.tolist() if type(v) is np.ndarray else v!r}" for k, v in self.arguments().items())
+        shown = (
+            f"{k}={v.tolist() if type(v) is np.ndarray else v!r}"
+            for k, v in self.arguments().items()
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
     # What a subclass defines
@@ -219,10 +222,10 @@ class Family(Part):
 
     def _shown(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
         _, distinct, shown = self._shapes(name)
-        return values[tuple(map(slice, distinct))].reshape(shown).copy()
+        return values[(slice(None), *map(slice, distinct[1:]))].reshape(-1, *shown)
 
     def exported(self) -> dict[str, Floats]:
-        """The first model's parameters as users see them."""
+        """The parameters as users see them, after the axis of models."""
         return {name: self._shown(name, values) for name, values in self.values().items()}
 
     def count_free(self) -> int:
@@ -429,7 +432,9 @@ class Family(Part):
             for names in self._blocks():
                 values, remaining = np.split(remaining, [len(_newton.stencil(len(names)))])
                 free, is_free = self._coordinates(names)
-                new = new._at(names, free + _newton.step(self._pooled_block(names, values), is_free))
+                new = new._at(
+                    names, free + _newton.step(self._pooled_block(names, values), is_free)
+                )
             return new
         for names in self._blocks():
 

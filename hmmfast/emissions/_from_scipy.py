@@ -1,20 +1,14 @@
 """Any distribution of SciPy's."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Collection, Mapping
+from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from hmmfast._inference.engine import Sums
-from hmmfast._inference.request import Term
-from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
-from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
-from hmmfast._parts.part import Indices, Parameter, parameter
-from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
+from hmmfast._parts.arrays import Floats
+from hmmfast._parts.domains import POSITIVE, REAL, Interval
+from hmmfast._parts.part import parameter
 from hmmfast.emissions._family import Family, scipy
-from hmmfast.emissions._sample import Sample
-from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
 
 
 class FromScipy(Family):
@@ -57,9 +51,13 @@ class FromScipy(Family):
             raise ValueError(f"{source.name} has no parameter {unknown.pop()!r}, only {[*domains]}")
         free = {name: domain for name, domain in domains.items() if name not in held}
         if whole := [name for name, domain in free.items() if domain.is_whole]:
-            raise ValueError(f"{source.name}'s {whole[0]} is a whole number: hold it, as {whole[0]}=5")
+            raise ValueError(
+                f"{source.name}'s {whole[0]} is a whole number: hold it, as {whole[0]}=5"
+            )
         if not free:
-            raise ValueError(f"All the parameters of {source.name} are held; leave one to the states")
+            raise ValueError(
+                f"All the parameters of {source.name} are held; leave one to the states"
+            )
         self.declared = {name: parameter(domain) for name, domain in free.items()}
         super().__init__(shared=shared, **(initial or {}))
 
@@ -106,5 +104,7 @@ def _domains(source: Any) -> dict[str, Interval]:
     domains = dict.fromkeys((source.shapes or "").replace(",", " ").split(), REAL)
     for shape in getattr(source, "_shape_info", list)():
         least, most = max(shape.domain[0], -1e150), min(shape.domain[1], 1e150)
-        domains[shape.name] = Interval(least, most, f"from {least:g} to {most:g}", shape.integrality)
+        domains[shape.name] = Interval(
+            least, most, f"from {least:g} to {most:g}", shape.integrality
+        )
     return domains if hasattr(source, "logpmf") else domains | {"loc": REAL, "scale": POSITIVE}

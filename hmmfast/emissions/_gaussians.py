@@ -1,23 +1,21 @@
 """What the Gaussian families share: the kernel, the M-step, and the safeguards on variances."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Term
-from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
-from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
+from hmmfast._parts.arrays import Floats, ratio_or, sum_per_model
+from hmmfast._parts.domains import Mask
 from hmmfast._parts.part import Indices, Part
 from hmmfast._parts.walk import steps_by_label
-from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
-from hmmfast.emissions._family import Family, scipy
-from hmmfast.emissions._sample import Sample
-from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
 from hmmfast.emissions import _covariance
 from hmmfast.emissions._covariance import diagonal, diagonal_matrices, outer
+from hmmfast.emissions._family import Family
+from hmmfast.emissions._sample import Sample
 
 #: With fewer values than this per parameter, covariances shrink.
 _ENOUGH_VALUES = 10
@@ -110,7 +108,11 @@ class Gaussians(Family):
         if self.mean_weight is not None:
             pull = first + self.mean_weight * (self.mean_prior - centre)
             weight = count + self.mean_weight
-        shift = self._shared_shift(pull, weight) if mean_name in self.shared else ratio_or(0.0, pull, weight)
+        shift = (
+            self._shared_shift(pull, weight)
+            if mean_name in self.shared
+            else ratio_or(0.0, pull, weight)
+        )
         new = self.updated(**{mean_name: centre + shift})
         if self.held.get(covar_name) is True:
             return new
@@ -149,7 +151,9 @@ class Gaussians(Family):
 
     def _with_covars(self, covars: Floats) -> Self:
         floor = self._aligned(self.variance_floor)
-        covars = _covariance.floored(covars, floor) if self.has_matrices else np.maximum(covars, floor)
+        covars = (
+            _covariance.floored(covars, floor) if self.has_matrices else np.maximum(covars, floor)
+        )
         return self.updated(**{self.names[1]: self._declared_form(covars)})
 
     @property
@@ -168,7 +172,11 @@ class Gaussians(Family):
             offset = np.sqrt(self.mean_weight) * (self.means - self.mean_prior)
             total += sum_per_model(precisions * (outer(offset) if self.has_matrices else offset**2))
         if self.scatter_prior is not None:
-            logs = np.linalg.slogdet(covars)[1][..., None, None] if self.has_matrices else np.log(covars)
+            logs = (
+                np.linalg.slogdet(covars)[1][..., None, None]
+                if self.has_matrices
+                else np.log(covars)
+            )
             copies = np.prod([covars.shape[axis] for axis in self.common_axes(self.names[1])])
             total += sum_per_model(self.count_prior * logs) / copies
             total += sum_per_model(self.scatter_prior * precisions) / copies
@@ -187,7 +195,9 @@ class Gaussians(Family):
         if not self.has_matrices and self.means.ndim - 1 in self.common_axes(self.names[1]):
             variances = variances.mean(axis=-1, keepdims=True)
         covars = diagonal_matrices(variances) if self.has_matrices else variances
-        return dict(zip(self.names, (self._aligned(sample.mean), self._declared_form(covars)), strict=True))
+        return dict(
+            zip(self.names, (self._aligned(sample.mean), self._declared_form(covars)), strict=True)
+        )
 
     def with_pseudo_counts(self, row_weight: float) -> Self:
         is_given = self.scatter_prior is not None or self.names[1] in self.given()
@@ -202,7 +212,9 @@ class Gaussians(Family):
         # Where clusters have no spread, or rounding has hidden it, there is only the data's.
         whole = self._aligned(self.data_unit) ** 2
         is_lost = pooled <= np.maximum(1e-13 * whole, self._aligned(self.variance_floor))
-        return np.where(is_lost, np.maximum(1e-13 * whole, self._aligned(self.variance_floor)), pooled)
+        return np.where(
+            is_lost, np.maximum(1e-13 * whole, self._aligned(self.variance_floor)), pooled
+        )
 
     def _pseudo_rows(self, within: Floats, n_rows: Any) -> dict[str, Floats]:
         """The prior that adds so many rows with these variances to each distinct covariance."""
@@ -231,7 +243,9 @@ class Gaussians(Family):
         """The free means and covariances of one model."""
         size, covar_name = self.place.n_columns, self.names[1]
         n_covars = int(np.prod(self._shapes(covar_name)[1]))
-        return self.means[0].size + (n_covars * (size + 1) // (2 * size) if self.has_matrices else n_covars)
+        return self.means[0].size + (
+            n_covars * (size + 1) // (2 * size) if self.has_matrices else n_covars
+        )
 
     def guessed(self, sample: Sample) -> Self:
         if self.names[0] not in self.given() and sample.sizes.min() < self.place.n_states:

@@ -1,23 +1,20 @@
 """Mixtures of Gaussians."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Collection
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._inference.engine import Sums
-from hmmfast._inference.request import Term
-from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or, require, sum_per_model
-from hmmfast._parts.domains import ANGLES, COUNTS, NONNEGATIVE, POSITIVE, PROBABILITY, REAL, SIMPLEX, UNIT_INTERVAL, Domain, Interval, Mask
-from hmmfast._parts.part import Indices, Parameter, parameter
-from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
-from hmmfast.emissions._family import Family, scipy
-from hmmfast.emissions._sample import Sample
-from hmmfast.emissions._terms import LOG_FACTORIALS, Linear, Place, Student
+from hmmfast._parts.arrays import Floats, check_integer, log
+from hmmfast._parts.domains import REAL, SIMPLEX
+from hmmfast._parts.part import Indices, parameter
+from hmmfast._parts.prior import Dirichlet, mode
 from hmmfast._parts.walk import draw_outcomes
 from hmmfast.emissions._covariance import COVARIANCES
 from hmmfast.emissions._multivariate_normal import MultivariateNormal
+from hmmfast.emissions._sample import Sample
 
 
 class GaussianMixture(MultivariateNormal):
@@ -65,7 +62,9 @@ class GaussianMixture(MultivariateNormal):
         return log(self.weights)
 
     def maximize(self, sums: Sums) -> Self:
-        weights = mode(SIMPLEX, self.weights, self.pooled("weights", sums[0][0]), self.weights_prior)
+        weights = mode(
+            SIMPLEX, self.weights, self.pooled("weights", sums[0][0]), self.weights_prior
+        )
         return super().maximize(sums).updated(weights=weights)
 
     def priors(self) -> list[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Self
 
-from hmmfast import _model_file
+from hmmfast._model import json_file
 from hmmfast.tagging._counts import Counts, TaggedSentence, as_list, checked, count, unzip
 from hmmfast.tagging._model import Model
 
@@ -24,6 +24,8 @@ class Tagger:
     >>> tagger.tag(["dogs", "bark"])
     [('dogs', 'NOUN'), ('bark', 'VERB')]
     """
+
+    __module__ = "hmmfast.tagging"
 
     counts_: Counts
     _model: Model | None = None
@@ -117,7 +119,7 @@ class Tagger:
         found = (tag for sentence in self.tag_sents(sentences) for _, tag in sentence)
         return sum(a == b for a, b in zip(found, gold, strict=True)) / len(gold)
 
-    def save(self, path: _model_file.FilePath) -> None:
+    def save(self, path: json_file.FilePath) -> None:
         """Write `counts_` as JSON, from which `hmmfast.load` rebuilds the same tagger.
 
         Parameters
@@ -125,7 +127,7 @@ class Tagger:
         path : str or path-like
         """
         self._fitted()
-        _model_file.write(path, "Tagger", self, {"counts": self.counts_._asdict()})
+        json_file.write(path, "Tagger", self, {"counts": self.counts_._asdict()})
 
     def _fitted(self) -> Model:
         if self._model is None:

@@ -1,6 +1,5 @@
 """A start, and one matrix of transitions for all steps."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -75,12 +74,14 @@ class Matrix(Part):
         """Whether nothing that is given tells the states apart."""
         given = [self.start[0], self.trans[0]]
         given += [prior.counts for prior in (self.start_prior, self.trans_prior) if prior]
-        return all(map(_is_symmetric, given))
+        return all(map(is_symmetric, given))
 
     def count_free(self) -> int:
         """The number of parameters that training would estimate, from these starting values."""
         return sum(
-            self.domain(name).count(values, ~np.broadcast_to(self.held.get(name, False), values.shape))
+            self.domain(name).count(
+                values, ~np.broadcast_to(self.held.get(name, False), values.shape)
+            )
             for name, values in self.values().items()
         )
 
@@ -88,7 +89,9 @@ class Matrix(Part):
 
     def stationary(self) -> Self:
         """With the start tied to the transitions."""
-        tied = self.replace(is_stationary=True, may_overshoot=True, held={**self.held, "start": True})
+        tied = self.replace(
+            is_stationary=True, may_overshoot=True, held={**self.held, "start": True}
+        )
         return tied.updated() if not np.isnan(self.trans).any() else tied
 
     def _stationary_distribution(self) -> Floats:
@@ -107,7 +110,9 @@ class Matrix(Part):
         """
         system = np.eye(self.n_states) - self.trans + self.start[:, None]
         pull = firsts / np.maximum(self.start, 1e-300)
-        slopes: Floats = self.start[..., None] * np.linalg.solve(system, pull[..., None]).swapaxes(1, 2)
+        slopes: Floats = self.start[..., None] * np.linalg.solve(system, pull[..., None]).swapaxes(
+            1, 2
+        )
         return slopes
 
     def _with_start_in_likelihood(self, firsts: Floats, counts: Floats) -> Floats:
@@ -127,18 +132,25 @@ class Matrix(Part):
         is_open = np.isnan(self.trans)
         if self.trans_prior is not None or not is_open.any():
             return self
-        counts = PSEUDO_COUNT * row_weight * is_open / np.maximum(self.rows.totals(is_open * 1.0), 1)
+        counts = (
+            PSEUDO_COUNT * row_weight * is_open / np.maximum(self.rows.totals(is_open * 1.0), 1)
+        )
         return self.replace(trans_prior=Dirichlet(counts))
 
     def guessed(self) -> Self:
         """With even probabilities in place of NaN."""
         return self.filled(dict.fromkeys(self.declared, 1 / self.n_states))
 
-    def started(self, moves: Floats) -> Self:
-        """From the (M, K, K) moves between labels, none of which is left improbable."""
+    def smoothed(self, moves: Floats) -> Floats:
+        """The (M, K, K) moves between labels, with none left improbable."""
         changes = sum_per_model(moves) - np.einsum("mkk->m", moves)
-        moves = moves + (0.1 * changes[:, None, None] / self.n_states + 1) / self.n_states
-        return self.updated(trans=moves / SIMPLEX.totals(moves))
+        counts: Floats = moves + (0.1 * changes[:, None, None] / self.n_states + 1) / self.n_states
+        return counts
+
+    def started(self, moves: Floats) -> Self:
+        """From the moves between labels."""
+        counts = self.smoothed(moves)
+        return self.updated(trans=counts / SIMPLEX.totals(counts))
 
     def maximize(self, firsts: Floats, counts: Floats) -> Self:
         """The M-step, from the expected first states and moves."""
@@ -174,7 +186,7 @@ class Matrix(Part):
         return new
 
 
-def _is_symmetric(values: Floats) -> bool:
+def is_symmetric(values: Floats) -> bool:
     """Whether (K,) or (K, K) values are the same in any order of the states."""
     values = np.nan_to_num(values, nan=-1)
     if values.ndim < 2:

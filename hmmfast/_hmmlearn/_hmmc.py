@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._inference import engine, lattice_counts
 from hmmfast._inference.batch import Batch
 from hmmfast._inference.chain import Chain, is_sparse, without_negative_rounding
-from hmmfast._parameters import Floats, log
+from hmmfast._parts.arrays import Floats, log
 
 
 def _weights(weights: Any) -> Floats:

@@ -10,26 +10,30 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.random import RandomState
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from hmmfast import _hmmc
-from hmmfast._em import Statistics, add_statistics
-from hmmfast._estimators.inputs import Observations, as_batch
-from hmmfast._estimators.known import Known, Labels
-from hmmfast._estimators.totals import impossible
-from hmmfast._families.family import Family
+from hmmfast._hmmlearn import _hmmc
+from hmmfast._hmmlearn.defaults import built_in
+from hmmfast._hmmlearn.draws import TheirWalk
 from hmmfast._inference import engine
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
-from hmmfast._inference.chain import Chain
+from hmmfast._inference.chain import Chain, is_sparse
+from hmmfast._inference.engine import Sums
+from hmmfast._inference.errors import impossible
 from hmmfast._kernels.attributes import overrides as overrides
-from hmmfast._markov import States, Walk
-from hmmfast._parameters import Floats, check_sums_to_one
+from hmmfast._model.data import Labels, Sequences
+from hmmfast._model.methods import Methods
+from hmmfast._model.stack import Emissions
+from hmmfast._parts.arrays import Floats, check_sums_to_one
+from hmmfast._parts.walk import States
+from hmmfast.emissions._family import Family
+
+#: Sufficient statistics by hmmlearn's names. Those of two parts of the data add up.
+Statistics = dict[str, Any]
 
 #: The twin hooks for the emission densities.
 LIKELIHOOD = ("_compute_log_likelihood", "_compute_likelihood")
@@ -46,8 +50,21 @@ LATTICES = (
 )
 #: Hooks that are shown all the training data, as one array.
 TRAINING_DATA = ("_init", "_check_and_set_n_features", "_do_estep")
+#: Hooks that take part in training, beside those of the emission densities.
+TRAINING = (
+    *TRAINING_DATA,
+    *LATTICES,
+    "_check",
+    "_needs_init",
+    "_initialize_sufficient_statistics",
+    "_estep_begin",
+    "_compute_lower_bound",
+    "_do_mstep",
+)
 #: The hook that replaces each `algorithm`.
 DECODERS = {"viterbi": ("_decode_viterbi",), "map": ("_decode_map",)}
+
+_BLOCK_ROWS = 4096
 
 Rows = NDArray[Any]
 #: Emissions, log P(X), posteriors, forward lattice, backward lattice.
@@ -59,15 +76,39 @@ def _agrees_with(states: Labels, n_states: int) -> NDArray[np.bool_]:
     return agrees
 
 
-def _rescaled(log_alpha: Floats, log_beta: Floats) -> tuple[Floats, Floats]:
-    """The lattices in the form that hooks expect under ``implementation="scaling"``."""
+def add_statistics(total: Statistics, part: Statistics) -> None:
+    """Add `part` to `total`, leaving out the statistics that `total` does not collect."""
+    for name in total.keys() & part.keys():
+        total[name] = total[name] + part[name]
+
+
+def _rescaled_backward(
+    chain: Chain, frameprob: Floats, forward: Floats, posteriors: Floats
+) -> Floats:
+    """The backward lattice that hooks expect under ``implementation="scaling"``.
+
+    With c the reciprocal of P(step given the past), row t is c[t] · trans @ (frameprob · it)[t + 1],
+    and that product is the next posterior over the next prior.
+    """
+    weights = chain.in_probabilities()
+    trans, backward = weights.matrix(), np.empty_like(forward)
     with np.errstate(all="ignore"):
-        so_far = np.logaddexp.reduce(log_alpha, axis=1, keepdims=True)
-        from_here = so_far[-1] - np.vstack([[0], so_far[:-1]])
-        return np.exp(log_alpha - so_far), np.exp(log_beta - from_here)
+        for first in range(0, len(forward), _BLOCK_ROWS):
+            stop = min(first + _BLOCK_ROWS, len(forward))
+            priors = forward[max(first - 1, 0) : stop] @ trans
+            priors = priors if first else np.vstack([weights.start, priors])
+            ahead = posteriors[first + 1 : stop + 1]
+            ratios = ahead / np.maximum(priors[1 : len(ahead) + 1], 1e-300)
+            backward[first : first + len(ahead)] = ratios @ trans.T
+            backward[first + len(ahead) : stop] = 1
+            backward[first:stop] /= np.einsum("tk,tk->t", priors[:-1], frameprob[first:stop])[
+                :, None
+            ]
+    return backward
 
 
-class Hooks(BaseEstimator):  # type: ignore[misc]
+@built_in()
+class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
     """The default of each hook, in terms of a model's chain and emission family."""
 
     n_components: int
@@ -78,6 +119,9 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     missing: str = "raise"
     #: The known states of the sequence that `_fit_log` is about to be given.
     _sequence_states: Labels | None = None
+    #: Its own rows and posteriors, while the statistics' hook is shown them without blank rows.
+    _sequence_rows: Rows | None = None
+    _sequence_posteriors: Floats | None = None
 
     #: The hooks that replace the emission densities, and those that do so in the E-step.
     _emission_hooks: ClassVar[tuple[str, ...]] = LIKELIHOOD
@@ -103,8 +147,21 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         """The logarithms of the E-step's (T, K) emission weights."""
         return self._compute_log_likelihood(X)
 
-    def _batch(self, X: Observations, lengths: ArrayLike | None = None) -> Batch:
-        return as_batch(X, lengths)
+    def _statistics(self, family: Any, sums: Sums) -> Statistics:
+        """A family's sums, by hmmlearn's names."""
+        raise NotImplementedError
+
+    def _draw(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
+        """The (T, D) observations and the (T,) states along a walk."""
+        raise NotImplementedError
+
+    def _check_columns(self, n_columns: int, batch: Batch) -> None:
+        if batch.n_features != n_columns:
+            raise ValueError(f"X has {batch.n_features} features, but the model has {n_columns}")
+
+    def _emitter(self, family: Family, batch: Batch) -> engine.Emitter:
+        self._check_columns(family.place.n_columns, batch)
+        return Emissions([family]).emitter()
 
     def _marginalizes(self) -> bool:
         if self.missing not in ("raise", "marginalize"):
@@ -132,7 +189,7 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
                 model, public = type(self).__name__, name.lstrip("_")
                 raise NotFittedError(f"This {model} has no {public} yet: set it, or call fit")
             value = getattr(self, name)
-            if not (type(value) is np.ndarray or np.isscalar(value) or sparse.issparse(value)):
+            if not (type(value) is np.ndarray or np.isscalar(value) or is_sparse(value)):
                 setattr(self, name, np.asarray(value))
 
     # Emissions
@@ -171,8 +228,7 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         if family is None:
             raise NotImplementedError(f"{type(self).__name__} must override {hook}")
         batch = self._batch(X)
-        family.check_columns(batch)
-        return engine.log_emissions(family.emitter, batch, self.n_threads)
+        return engine.log_emissions(self._emitter(family, batch), batch, self.n_threads)
 
     def _emissions_through_hooks(self, batch: Batch, hook: Callable[[Rows], Floats]) -> Batch:
         """The log-likelihoods that `hook` gives, a sequence at a time, for the engine to take."""
@@ -194,13 +250,13 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         family = self._family()
         if family is None:
             return ()
-        stay = Walk(None, state, length=1)
-        observation: Rows = family.sample(stay, check_random_state(random_state))[0][0]
+        stay = TheirWalk(None, state, 1, check_random_state(random_state))
+        observation: Rows = self._draw(family, stay)[0][0]
         return observation
 
-    def _sample_through_hooks(self, walk: Walk, rng: RandomState) -> tuple[Rows, States]:
+    def _sample_through_hooks(self, walk: TheirWalk) -> tuple[Rows, States]:
         draws, states = walk.interleave(
-            rng, lambda state: self._generate_sample_from_state(state, random_state=rng)
+            lambda state: self._generate_sample_from_state(state, random_state=walk.rng)
         )
         return np.atleast_2d(np.array(draws)), states
 
@@ -220,39 +276,70 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         posteriors: Floats = weights / weights.sum(axis=1, keepdims=True)
         return posteriors
 
-    def _hooked_posteriors(self, log_alpha: Floats, log_beta: Floats) -> Floats:
-        """Rescaled lattices may underflow, so only a subclass's own hook is given them."""
-        if self.implementation == "scaling" and overrides(self, POSTERIORS[1:]):
-            return self._compute_posteriors_scaling(*_rescaled(log_alpha, log_beta))
-        return self._compute_posteriors_log(log_alpha, log_beta)
+    def _hooked_posteriors(self, chain: Chain, log_emit: Floats) -> Floats | None:
+        """One sequence's posteriors by a subclass's hook, if it has one.
 
-    def _posteriors_through_hooks(self, chain: Chain, emitter: Any, batch: Batch) -> Floats:
-        ends = np.cumsum(batch.lengths[batch.lengths > 0])[:-1]
-        forward, backward = (
-            np.split(recursion(chain, emitter, batch, self.n_threads)[1], ends)
-            for recursion in (engine.forward, engine.backward)
-        )
-        return np.concatenate([*map(self._hooked_posteriors, forward, backward)])
+        Rescaled lattices may underflow, so only the hook that is written for them is given them.
+        """
+        if self.implementation == "scaling" and overrides(self, POSTERIORS[1:]):
+            problem = chain, engine.GIVEN, Batch(log_emit), self.n_threads
+            forward, posteriors = engine.filtered(*problem)[1], engine.posteriors(*problem)[1]
+            scaled = np.exp(log_emit - log_emit.max(axis=1, keepdims=True))
+            backward = _rescaled_backward(chain, scaled, forward, posteriors)
+            return self._compute_posteriors_scaling(forward, backward)
+        if not overrides(self, POSTERIORS[:1]):
+            return None
+        return self._compute_posteriors_log(*self._log_lattices(chain, log_emit))
+
+    def _log_lattices(self, chain: Chain, log_emit: Floats) -> list[Floats]:
+        problem = chain, engine.GIVEN, Batch(log_emit), self.n_threads
+        return [recursion(*problem)[1] for recursion in (engine.forward, engine.backward)]
+
+    def _smooth_batch(self, chain: Chain, emitter: Any, batch: Batch) -> tuple[Floats, Floats]:
+        log_probs, posteriors = super()._smooth_batch(chain, emitter, batch)
+        if overrides(self, POSTERIORS):
+            log_emit = engine.log_emissions(emitter, batch, self.n_threads)
+            filled = np.flatnonzero(batch.lengths)
+            for logs, probs in zip(
+                batch.views(log_emit, filled), batch.views(posteriors, filled), strict=True
+            ):
+                if (own := self._hooked_posteriors(chain, logs)) is not None:
+                    probs[:] = own
+        return log_probs, posteriors
+
+    def _estep_emissions(self, X: Rows) -> Floats:
+        """One sequence's (T, K) log-weights, with -inf where its known states rule a state out."""
+        log_emit = self._hooked(self._estep_log_likelihood, X)
+        if self._sequence_states is not None:
+            log_emit = np.where(
+                _agrees_with(self._sequence_states, self.n_components), log_emit, -np.inf
+            )
+        return _hmmc.given_emissions(log_emit, self.n_components).arrays[0]
 
     def _fit_log(self, X: Rows) -> Lattices:
         """One sequence's lattices, in logarithms."""
-        chain = self._estep_chain()
-        log_frameprob = self._hooked(self._estep_log_likelihood, X)
-        if self._sequence_states is not None:
-            allowed = _agrees_with(self._sequence_states, self.n_components)
-            log_frameprob = np.where(allowed, log_frameprob, -np.inf)
-        batch = _hmmc.given_emissions(log_frameprob, self.n_components)
-        log_prob, forward = engine.forward(chain, engine.GIVEN, batch, self.n_threads)
-        _, backward = engine.backward(chain, engine.GIVEN, batch, self.n_threads)
-        with np.errstate(invalid="ignore"):  # the caller refuses an impossible sequence
-            posteriors = self._hooked_posteriors(forward, backward)
-        return log_frameprob, float(log_prob[0]), posteriors, forward, backward
+        chain, log_emit = self._estep_chain(), self._estep_emissions(X)
+        log_probs, posteriors = engine.posteriors(
+            chain, engine.GIVEN, Batch(log_emit), self.n_threads
+        )
+        forward, backward = self._log_lattices(chain, log_emit)
+        if log_probs[0] > -np.inf and (own := self._hooked_posteriors(chain, log_emit)) is not None:
+            posteriors = own
+        return log_emit, float(log_probs[0]), posteriors, forward, backward
 
     def _fit_scaling(self, X: Rows) -> Lattices:
         """The same, rescaled."""
-        log_frameprob, log_prob, posteriors, forward, backward = self._fit_log(X)
+        chain, log_emit = self._estep_chain(), self._estep_emissions(X)
+        log_probs, posteriors = engine.posteriors(
+            chain, engine.GIVEN, Batch(log_emit), self.n_threads
+        )
+        own = self._hooked_posteriors(chain, log_emit) if log_probs[0] > -np.inf else None
+        forward = engine.filtered(chain, engine.GIVEN, Batch(log_emit), self.n_threads)[1]
         with np.errstate(all="ignore"):
-            return np.exp(log_frameprob), log_prob, posteriors, *_rescaled(forward, backward)
+            frameprob = np.exp(log_emit)
+        del log_emit  # so that no more than four (T, K) arrays exist at a time
+        backward = _rescaled_backward(chain, frameprob, forward, posteriors)
+        return frameprob, float(log_probs[0]), posteriors if own is None else own, forward, backward
 
     def _accumulate_sufficient_statistics(
         self,
@@ -265,15 +352,17 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     ) -> None:
         """Add one sequence to `stats`, given its (T, K) emissions, posteriors and lattices."""
         add_chain = getattr(self, f"_accumulate_sufficient_statistics_{self.implementation}")
-        add_chain(stats, X, lattice, posteriors, fwdlattice, bwdlattice)
+        whole = posteriors if self._sequence_posteriors is None else self._sequence_posteriors
+        add_chain(stats, X, lattice, whole, fwdlattice, bwdlattice)
         family = self._estep_family()
         if family is not None:
             add_statistics(stats, self._emission_statistics(family, self._batch(X), posteriors))
 
     def _emission_statistics(self, family: Family, batch: Batch, posteriors: Floats) -> Statistics:
-        family.check_columns(batch)
-        sums = engine.emission_statistics(family.emitter, batch, posteriors, self.n_threads)
-        return family.statistics(sums)
+        emitter = self._emitter(family, batch)
+        return self._statistics(
+            family, engine.emission_statistics(emitter, batch, posteriors, self.n_threads)
+        )
 
     def _accumulate_sufficient_statistics_log(
         self,
@@ -302,10 +391,12 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
         with np.errstate(all="ignore"):
             trans = np.exp(self._estep_log_trans())
             counts = _hmmc.compute_scaling_xi_sum(fwdlattice, trans, bwdlattice, lattice)
-        if abs(counts.sum() - (len(lattice) - 1)) < 1e-8:
+        if abs(counts.sum() - (len(lattice) - 1)) < 1e-8 + 1e-12 * len(lattice):
             add_statistics(stats, {"nobs": 1, "start": posteriors[0], "trans": counts})
         else:  # rescaling has lost a transition, which logarithms don't
-            lattice, _, _, fwdlattice, bwdlattice = self._fit_log(X)
+            lattice, _, _, fwdlattice, bwdlattice = self._fit_log(
+                X if self._sequence_rows is None else self._sequence_rows
+            )
             self._accumulate_sufficient_statistics_log(
                 stats, X, lattice, posteriors, fwdlattice, bwdlattice
             )
@@ -313,10 +404,10 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
     @abstractmethod
     def _initialize_sufficient_statistics(self) -> Statistics: ...
 
-    def _expect_through_hooks(self, stats: Statistics, batch: Batch, known: Known) -> float:
+    def _expect_through_hooks(self, stats: Statistics, known: Sequences) -> float:
         """Add every sequence to `stats`, and return their log-likelihood."""
         total, stop = 0.0, 0
-        for n, X in enumerate(_rows.sequences(batch)):
+        for n, X in enumerate(_rows.sequences(known.batch)):
             rows = slice(stop, stop := stop + len(X))
             weight = 1.0 if known.weights is None else float(known.weights[n])
             if len(X) == 0 or weight == 0:
@@ -340,23 +431,37 @@ class Hooks(BaseEstimator):  # type: ignore[misc]
             raise impossible(n, step, states is not None and bool(states[: step + 1].max() >= 0))
         if states is not None and posteriors[~_agrees_with(states, self.n_components)].any():
             raise ValueError(f"{type(self).__name__} has posteriors of its own that ignore states")
-        self._accumulate_sufficient_statistics(stats, X, lattice, posteriors, *lattices)
+        self._accumulate_observed(stats, X, lattice, posteriors, *lattices)
         return float(log_prob)
+
+    def _accumulate_observed(
+        self, stats: Statistics, X: Rows, lattice: Floats, posteriors: Floats, *lattices: Floats
+    ) -> None:
+        """A subclass need not know of blank rows: it gets another row there, with no weight."""
+        if not (self._marginalizes() and (is_blank := self._is_missing(X).all(axis=1)).any()):
+            self._accumulate_sufficient_statistics(stats, X, lattice, posteriors, *lattices)
+            return
+        self._sequence_rows, self._sequence_posteriors = X, posteriors
+        try:
+            filled = np.where(is_blank[:, None], 1 if is_blank.all() else X[is_blank.argmin()], X)
+            weights = posteriors * ~is_blank[:, None]
+            self._accumulate_sufficient_statistics(stats, filled, lattice, weights, *lattices)
+        finally:
+            del self._sequence_rows, self._sequence_posteriors
 
     # Decoding
 
-    @abstractmethod
-    def _decode_batch(self, batch: Batch, algorithm: str) -> tuple[float, States]:
-        """The log-probability and the states of the batch's paths, by the built-in decoder."""
-
     def _decode_viterbi(self, X: Rows) -> tuple[float, States]:
         """One sequence's likeliest path."""
-        return self._decode_batch(self._batch(X), "viterbi")
+        return Methods._decode(self, self._batch(X), "viterbi")
 
     def _decode_map(self, X: Rows) -> tuple[float, States]:
         """One sequence's likeliest state at each step."""
-        return self._decode_batch(self._batch(X), "map")
+        return Methods._decode(self, self._batch(X), "map")
 
-    def _decode_through_hooks(self, batch: Batch, hook: str) -> tuple[float, States]:
-        log_probs, paths = zip(*map(getattr(self, hook), _rows.sequences(batch)), strict=True)
+    def _decode(self, batch: Batch, algorithm: str) -> tuple[float, States]:
+        if not overrides(self, hooks := DECODERS[algorithm]):
+            return Methods._decode(self, batch, algorithm)
+        self._chain()
+        log_probs, paths = zip(*map(getattr(self, *hooks), _rows.sequences(batch)), strict=True)
         return float(sum(log_probs)), np.concatenate(paths)

@@ -4,13 +4,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from hmmfast._families.covariance import (
+from hmmfast._hmmlearn._kl_divergence import logdet
+from hmmfast._hmmlearn.covars import (
     from_template as distribute_covar_matrix_to_match_covariance_type,
 )
-from hmmfast._families.covariance import to_stored as _validate_covars
+from hmmfast._hmmlearn.covars import to_stored as _validate_covars
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
-from hmmfast._kl_divergence import logdet
 
 __all__ = [
     "_validate_covars",

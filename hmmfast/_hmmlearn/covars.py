@@ -1,23 +1,19 @@
-"""The four covariance types: how each is stored, checked and factorised."""
+"""The shapes in which hmmlearn stores the four types of covariance."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hmmfast._parameters import Floats, as_floats, require
-
-COVARIANCE_TYPES = frozenset(("spherical", "diag", "full", "tied"))
+from hmmfast._parts.arrays import Floats, as_floats, require
+from hmmfast.emissions._covariance import (
+    COVARIANCES,
+    correlations,
+    diagonal,
+    diagonal_matrices,
+    has_matrices,
+)
 
 #: What hmmlearn adds to a singular covariance matrix in order to score with it.
 _JITTER = 1e-7
-
-
-def has_matrices(covariance_type: str) -> bool:
-    """Whether the type stores whole matrices, as against variances."""
-    if covariance_type not in COVARIANCE_TYPES:
-        raise ValueError(
-            f"covariance_type must be one of {sorted(COVARIANCE_TYPES)}, not {covariance_type!r}"
-        )
-    return covariance_type in ("full", "tied")
 
 
 def stored_axes(covariance_type: str, n_features: int) -> dict[str, int]:
@@ -34,24 +30,8 @@ def count_scalars(covariance_type: str, n_features: int) -> int:
     return n_features if covariance_type == "diag" else 1
 
 
-def diagonal(matrices: Floats) -> Floats:
-    """A view of the (..., D) diagonals of (..., D, D) matrices."""
-    view: Floats = np.einsum("...ii->...i", matrices)
-    return view
-
-
-def diagonal_matrices(variances: Floats) -> Floats:
-    """(..., D, D) matrices with the (..., D) diagonals."""
-    return variances[..., None] * np.eye(variances.shape[-1])
-
-
-def outer(vectors: Floats) -> Floats:
-    """v·vᵀ for each of the (..., D) vectors."""
-    return vectors[..., :, None] * vectors[..., None, :]
-
-
 def to_stored(covars: ArrayLike, covariance_type: str, n_states: int) -> Floats:
-    """Check a covariance a state, given as its type stores it or as (K, D, D) matrices."""
+    """Check a covariance per state, given as its type stores it or as (K, D, D) matrices."""
     array = as_floats("covars_", covars)
     is_matrices = array.ndim == 3 and array.shape[1] == array.shape[2]
     if not has_matrices(covariance_type):
@@ -73,7 +53,7 @@ def to_stored(covars: ArrayLike, covariance_type: str, n_states: int) -> Floats:
             f"{covariance_type!r} covars_ must have shape ({shape}), not {array.shape}"
         )
     if has_matrices(covariance_type):
-        _cholesky(array, jitter=0)
+        COVARIANCES.check("covars_", array)
     return array
 
 
@@ -104,38 +84,16 @@ def from_template(template: Floats, covariance_type: str, n_states: int) -> Floa
     return np.repeat(template[None], n_states, axis=0)
 
 
-def whiten(covars: Floats, *, matrices: bool) -> tuple[Floats, Floats]:
-    """W with WᵀW = Σ⁻¹, and log det W, for (..., D, D) matrices or (..., D) variances."""
-    if matrices:
-        deviations, factor = _cholesky(covars, _JITTER)
-        scales = np.tril(np.linalg.inv(factor)) / deviations[..., None, :]
-        return scales, np.log(diagonal(scales)).sum(axis=-1)
-    require("covars_", covars, covars >= 0, "nonnegative")
-    scales = 1 / np.sqrt(np.maximum(covars, np.finfo(float).tiny))
-    return scales, np.log(scales).sum(axis=-1)
-
-
-def from_whitening(scales: Floats) -> Floats:
-    """The (..., D, D) matrices Σ for which `whiten` gives these W."""
-    units = diagonal(scales)
-    factor = np.linalg.inv(scales / units[..., None, :])
-    covars: Floats = factor @ factor.swapaxes(-1, -2) / outer(units)
-    return covars
-
-
-def _cholesky(covars: Floats, jitter: float) -> tuple[Floats, Floats]:
-    """Standard deviations and the correlations' lower factor, which is free of the units."""
-    variances = diagonal(covars)
-    deviations = np.sqrt(np.where(variances == 0, 1, np.abs(variances)))
-    correlations = covars / outer(deviations)
-    symmetric = np.abs(correlations - correlations.swapaxes(-1, -2)) <= 1e-5
-    require("covars_", covars, symmetric, "symmetric, positive-definite")
+def regular(covars: Floats, *, matrices: bool) -> Floats:
+    """Checked covariances, of which any that are singular are made regular as hmmlearn does."""
+    if not matrices:
+        require("covars_", covars, covars >= 0, "nonnegative")
+        return np.maximum(covars, np.finfo(float).tiny)
     try:
-        return deviations, np.asarray(np.linalg.cholesky(correlations), dtype=np.float64)
-    except np.linalg.LinAlgError:
-        lowest = np.linalg.eigvalsh(correlations)[..., 0]
-    if jitter and lowest.min() > -1e-10:
-        singular = np.asarray(lowest < 1e-14)[..., None]
-        return _cholesky(covars + diagonal_matrices(singular * (jitter + 1e-12 * variances)), 0)
-    worst = [int(i) for i in np.unravel_index(lowest.argmin(), lowest.shape)]
-    raise ValueError(f"covars_{worst or ''} must be symmetric, positive-definite")
+        COVARIANCES.check("covars_", covars)
+    except ValueError:
+        lowest = np.linalg.eigvalsh(correlations(covars)[1])[..., :1]
+        is_singular = (lowest > -1e-10) & (lowest < 1e-14)
+        covars = covars + diagonal_matrices(is_singular * (_JITTER + 1e-12 * diagonal(covars)))
+        COVARIANCES.check("covars_", covars)
+    return covars

@@ -1,1 +1,0 @@
-"""The emission families, a file each: parameters, checks, M-step and sampling."""

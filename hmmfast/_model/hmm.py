@@ -1,0 +1,428 @@
+"""The model: a start, transitions, and emission families that combine freely."""
+
+import inspect
+from collections.abc import Collection, Hashable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hmmfast._inference import rows as _rows
+from hmmfast._inference.batch import Array, Batch
+from hmmfast._inference.chain import MAX_SPARSE_STATES, MAX_STATES, Chain, is_sparse
+from hmmfast._inference.request import Emitter
+from hmmfast._inference.stationary import stationary_distribution
+from hmmfast._model import hmm_file, inputs, layout, training
+from hmmfast._model.data import Data, Sequences
+from hmmfast._model.fitting import Fitting
+from hmmfast._model.inputs import Observations
+from hmmfast._model.json_file import FilePath
+from hmmfast._model.layout import Member
+from hmmfast._model.memo import remembered
+from hmmfast._model.methods import Criteria
+from hmmfast._model.monitor import ConvergenceMonitor
+from hmmfast._model.stack import Emissions, Stack
+from hmmfast._model.training import Fit, Settings
+from hmmfast._parts.arrays import Floats, check_integer
+from hmmfast._parts.walk import States, Walk, cumulative
+from hmmfast.transitions._given import make_chain
+from hmmfast.transitions._matrix import Matrix
+
+
+class HMM(Fitting, Criteria):
+    """A hidden Markov model with any emission families.
+
+    Values given to the start, the transitions or a family are where training starts. A model that
+    is given them all scores and decodes without a `fit`. NaN and null are missing values.
+
+    Parameters
+    ----------
+    n_states : int
+        K.
+    emissions : Family or dict
+        One family of `hmmfast.emissions`. Or, for a table, a dict from a column's name (a tuple of
+        names for a vector family) to a family. Columns are independent given the state.
+    transitions : array_like or SciPy sparse matrix of shape (K, K), optional
+        P(next state j given state i). Zeros stay zero, and NaN is left to `fit`.
+    start : {"auto", "stationary", "free"} or array_like of shape (K,)
+        P(first state). "stationary" is that of the transitions, as part of the likelihood. "free"
+        is maximum likelihood. "auto" is stationary for one sequence of an irreducible chain, and
+        otherwise free with one pseudo-observation.
+    fixed : list of str
+        What training keeps at its given value: "start", "transitions", or keys of ``params_``.
+    sequence_column : str, optional
+        The table's column that names each row's sequence.
+    n_init : "auto" or int
+        `fit` searches for the best optimum, or from this many starts.
+    n_iter : int
+        The most iterations of EM from a start.
+    tol : float
+        EM stops when it gains less log-likelihood than this, unless it is on a plateau.
+    random_state : int, numpy.random.Generator or None
+        Seeds the search and sampling.
+    n_threads : int, optional
+        By default, the cores that the process may use. No result depends on it.
+    verbose : bool
+        Print the progress of `fit` to standard error.
+
+    Attributes
+    ----------
+    params_ : dict of ndarray
+        By "column.parameter", or by "parameter" for a lone family. The first axis is the state's,
+        unless the parameter is shared.
+    startprob_ : ndarray of shape (K,)
+    transmat_ : ndarray or SciPy sparse array of shape (K, K)
+    log_likelihood_ : float
+        log P(the training data), weighted and with their known states.
+    n_parameters_ : int
+        The number of free parameters.
+    converged_ : bool
+    monitor_ : ConvergenceMonitor
+        Its ``history`` has the log-likelihood at each iteration.
+
+    Examples
+    --------
+    >>> from hmmfast.emissions import Poisson
+    >>> model = HMM(2, Poisson()).fit([1, 0, 2, 1, 0, 11, 9, 12, 8, 10])
+    >>> model.predict([0, 1, 10])
+    array([0, 0, 1])
+    """
+
+    __module__ = "hmmfast"
+
+    params_: dict[str, Floats]
+    startprob_: Floats
+    transmat_: Any
+    log_likelihood_: float
+    n_parameters_: int
+    #: What `fit` has made of `emissions`: the fields of each `Member`.
+    _layout: list[tuple[Any, ...]]
+
+    def __init__(
+        self,
+        n_states: int,
+        emissions: Any,
+        transitions: Any = None,
+        *,
+        start: Any = "auto",
+        fixed: Collection[str] = (),
+        sequence_column: Any = None,
+        n_init: int | str = "auto",
+        n_iter: int = 1000,
+        tol: float = 1e-4,
+        random_state: Any = 0,
+        n_threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_states = n_states
+        self.emissions = emissions
+        self.transitions = transitions
+        self.start = start
+        self.fixed = fixed
+        self.sequence_column = sequence_column
+        self.n_init = n_init
+        self.n_iter = n_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    # scikit-learn's protocol, without the second that it takes to import
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's arguments, by name."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change some of the constructor's arguments, and return the model."""
+        if unknown := params.keys() - (known := self.get_params()).keys():
+            raise ValueError(f"HMM has no argument {unknown.pop()!r}; it has {', '.join(known)}")
+        vars(self).update(params)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        return Tags("density_estimator", TargetTags(False), input_tags=InputTags(allow_nan=True))
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        shown = [
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if repr(value) != repr(defaults[name].default)
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    # The parameters as they stand
+
+    def _members(self) -> list[Member]:
+        if "_layout" in vars(self):
+            return [*map(Member._make, self._layout)]
+        return layout.members_of(self.emissions)
+
+    @property
+    def symbols_(self) -> Any:
+        """The symbols of `Categorical`, in the order of its ``probs``; by column for a dict."""
+        members = self._members()
+        found = {m.prefix[:-1]: getattr(m.family, "symbols", None) for m in members}
+        return {k: v for k, v in found.items() if v is not None} if members[0].prefix else found[""]
+
+    @property
+    def _state(self) -> dict[Any, Any]:
+        """All that `_checked_anew` reads, for `remembered` to compare."""
+        if "params_" in vars(self):
+            return {**self.params_, 0: self.startprob_, 1: self.transmat_, 2: id(self._layout)}
+        state: dict[Any, Any] = {0: self.start, 1: self.transitions, 2: self.n_states}
+        for member in self._members():
+            state[member.prefix] = {**member.family.values(), 0: id(member.family)}
+        return state
+
+    def _checked(self) -> tuple[Chain, Emissions, Emitter | None, Any]:
+        return remembered(self, ("_state",), self._checked_anew)
+
+    def _checked_anew(self) -> tuple[Chain, Emissions, Emitter | None, Any]:
+        """The chain, the families, their emitter unless the data shape it, and what ids are of."""
+        members = self._members()
+        if "params_" in vars(self):
+            members = [m._replace(family=m.family.replace(**self._own_params(m))) for m in members]
+            chain = make_chain(
+                len(self.startprob_), self.startprob_, self.transmat_, ("startprob_", "transmat_")
+            )
+        else:
+            chain = self._given_chain()
+            if (
+                isinstance(self.start, str)
+                and self.start != "free"
+                and not np.isnan(chain.trans).any()
+                and (self.start == "stationary" or chain.is_irreducible())
+            ):
+                chain.start = stationary_distribution(chain.matrix())[None]
+        emissions = layout.placed(members, chain.n_states)
+        names = {"start": chain.start, "transitions": chain.trans} | {
+            member.prefix + name: values
+            for member, family in zip(members, emissions, strict=True)
+            for name, values in family.values().items()
+        }
+        if absent := [name for name, values in names.items() if np.isnan(values).any()]:
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"This HMM has no values for {absent} yet: give them, or call fit")
+        is_static = not any(f.is_tabulated or f.may_overshoot for f in emissions)
+        with np.errstate(all="ignore"):
+            emitter = emissions.emitter() if is_static else None
+        return chain.chain(), emissions, emitter, (vars(self).get("_layout"), self.emissions)
+
+    def _own_params(self, member: Member) -> dict[str, Any]:
+        return {name: self.params_.get(member.prefix + name) for name in member.family.declared}
+
+    def _given_chain(self) -> Matrix:
+        most = MAX_SPARSE_STATES if is_sparse(self.transitions) else MAX_STATES
+        check_integer("n_states", self.n_states, 1, most)
+        if isinstance(self.start, str) and self.start not in ("auto", "stationary", "free"):
+            raise ValueError(
+                f"start must be 'auto', 'stationary', 'free' or probabilities, not {self.start!r}"
+            )
+        start = None if isinstance(self.start, str) else self.start
+        return make_chain(self.n_states, start, self.transitions, ("start", "transitions"))
+
+    def _batch(self, X: Observations, lengths: ArrayLike | None = None) -> Batch:
+        return layout.read(self._members(), X, lengths, self.sequence_column)
+
+    def _way_of_reading(self) -> Hashable:
+        return self.sequence_column, *(
+            (m[1:], m.family.input_columns(), repr(getattr(m.family, "symbols", 0)))
+            for m in self._members()
+        )
+
+    def _chain(self) -> Chain:
+        return self._checked()[0]
+
+    def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
+        chain, emissions, emitter, _ = self._checked()
+        if batch.n_features != (width := emissions[-1].columns.stop):
+            raise ValueError(f"X has {batch.n_features} features, but the model has {width}")
+        if emitter is None:
+            families = [*emissions]
+            for n, family in enumerate(families):
+                if family.is_tabulated:
+                    (survey,) = training.survey([family], [family.columns], Sequences(batch))
+                    families[n] = family.for_counts(survey, batch.n_rows)
+            with np.errstate(all="ignore"):
+                emitter = Emissions(families).emitter()
+        return chain, emitter, batch
+
+    def _by_column(self, results: list[Any]) -> Any:
+        members = self._members()
+        if not members[0].prefix:
+            return results[0]
+        columns = {}
+        for member, rows in zip(members, results, strict=True):
+            is_per_symbol = member.n_columns == 1 and isinstance(member.family, layout.Categorical)
+            for n, name in enumerate(member.columns or ()):
+                is_whole = rows is None or (is_per_symbol and rows.dtype.kind == "f")
+                columns[name] = rows if is_whole else rows[:, n]
+        return columns
+
+    def _expectation(self, probs: Floats) -> Any:
+        return self._by_column([family.expectation(probs) for family in self._checked()[1]])
+
+    def _count_parameters(self) -> int:
+        if "n_parameters_" in vars(self):
+            return self.n_parameters_
+        chain, emissions = self._checked()[:2]
+        given = make_chain(chain.n_states, chain.start, chain.matrix(), chain.names)
+        stack = self._with_fixed(Stack(given, emissions), check=False)
+        if isinstance(self.start, str) and self.start != "free" and "params_" not in vars(self):
+            stack.chain.held = {**stack.chain.held, "start": True}
+        return sum(part.count_free() for part in stack.parts)
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
+    ) -> tuple[Any, States]:
+        """Draw one sequence from the model.
+
+        Parameters
+        ----------
+        n_samples : int
+            Its length.
+        random_state : int or numpy.random.Generator, optional
+            By default, the model's `random_state`.
+        currstate : int, optional
+            The first state. By default it is drawn from the start.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features), or a dict of columns for a dict of families
+        states : ndarray of shape (n_samples,)
+        """
+        chain, emissions = self._checked()[:2]
+        check_integer("n_samples", n_samples, 1)
+        seed = self.random_state if random_state is None else random_state
+        rng = np.random.default_rng(training.draw_seed(seed))
+        if currstate is None:
+            currstate = int(cumulative(chain.start).searchsorted(rng.random(), side="right"))
+        check_integer("currstate", currstate, 0, chain.n_states - 1)
+        walk = Walk(chain.matrix(), int(currstate), int(n_samples))
+        states = np.fromiter(walk.states(rng.random(n_samples - 1).tolist()), np.intp, n_samples)
+        return self._by_column([family.draw(states, rng) for family in emissions]), states
+
+    def save(self, path: FilePath) -> None:
+        """Write the model as JSON, from which `hmmfast.load` restores it bit for bit.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A file that is already there is replaced only once the new one is complete.
+        """
+        hmm_file.save(self, path)
+
+    # Training
+
+    def _settings(self) -> Settings:
+        training.check_settings(self.n_init, self.n_iter, self.tol)
+        seed = training.draw_seed(self.random_state)
+        return Settings(self.n_init, self.n_iter, self.tol, True, seed, bool(self.verbose))
+
+    def _begin_fit(self, members: list[Member]) -> None:
+        self._layout = [*map(tuple, members)]
+        self.monitor_ = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
+
+    def _training_data(
+        self, X: Observations, lengths: ArrayLike | None, states: Any, weights: Any
+    ) -> Sequences:
+        check_integer("n_states", self.n_states, 1, MAX_SPARSE_STATES)
+        members = layout.named(layout.members_of(self.emissions), X, self.sequence_column)
+        self._begin_fit(layout.with_symbols_of(members, X))
+        if isinstance(states, str):
+            states = np.nan_to_num(inputs.read_columns(X, [states])[0], nan=-1)
+        return Sequences.checked(
+            self._batch(X, lengths), self.n_states, states, weights, self.n_threads
+        )
+
+    def _look_over(self, data: Data) -> Hashable:
+        members = self._members()
+        if members[0].columns is None:
+            members = [members[0]._replace(n_columns=data.n_columns)]
+        ranges = layout.column_ranges(members)
+        surveys = training.survey([m.family for m in members], ranges, data)
+        members = [
+            m._replace(family=m.family.surveyed(s)) for m, s in zip(members, surveys, strict=True)
+        ]
+        self._layout = [*map(tuple, members)]
+        has_gaps = data.add_up(_columns_with_gaps, np.logical_or)
+        self._findings = [
+            (bool(has_gaps[own].any()), s) for own, s in zip(ranges, surveys, strict=True)
+        ]
+        return tuple(
+            (
+                repr(m),
+                getattr(m.family, "n_symbols", 0),
+                gaps,
+                (s.tobytes(), data.n_rows) if m.family.is_tabulated else 0,
+            )
+            for m, (gaps, s) in zip(members, self._findings, strict=True)
+        )
+
+    def _template(self, data: Data) -> Stack:
+        chain = self._given_chain()
+        has_gaps, surveys = zip(*self._findings, strict=True)
+        families = [
+            family.for_counts(survey, data.n_rows) if family.is_tabulated else family
+            for family, survey in zip(
+                layout.placed(self._members(), self.n_states, [*has_gaps]), surveys, strict=True
+            )
+        ]
+        stack = self._with_fixed(Stack(chain, families), check=True)
+        start = self.start if isinstance(self.start, str) else "given"
+        if start == "stationary" and not chain.is_irreducible():
+            raise ValueError(
+                "start='stationary' needs transitions that lead from every state to every other"
+            )
+        is_lone = np.count_nonzero(data.lengths) == 1
+        if start == "stationary" or (start == "auto" and is_lone and chain.is_irreducible()):
+            stack.chain = stack.chain.stationary()
+        elif start == "auto":
+            stack.chain.wants_pseudo_start = True
+        return stack
+
+    def _with_fixed(self, stack: Stack, *, check: bool) -> Stack:
+        """With the given values of what `fixed` names held."""
+        places = {"start": (0, "start"), "transitions": (0, "trans")}
+        for n, member in enumerate(self._members(), 1):
+            places |= {member.prefix + name: (n, name) for name in member.family.declared}
+        parts = [part.replace(held={}) for part in stack.parts]
+        for key in [self.fixed] if isinstance(self.fixed, str) else self.fixed:
+            if key not in places:
+                raise ValueError(f"fixed names {key!r}, but the model has only {list(places)}")
+            n, name = places[key]
+            if name in (given := parts[n].given()):
+                parts[n].held[name] = given[name]
+            elif check:
+                raise ValueError(f"fixed names {key!r}, but it has been given no value to keep")
+        return Stack(parts[0], parts[1:])
+
+    def _adopt(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
+        stack, members = fits[0].stack, self._members()
+        with np.errstate(all="ignore"):
+            log_probs = data.add_up(stack.score).tolist()
+        n_parameters = sum(part.count_free() for part in template.parts)
+        params = {
+            member.prefix + name: values
+            for member, family in zip(members, stack.emissions, strict=True)
+            for name, values in family.exported().items()
+        }
+        for model, fit in zip(models, fits, strict=True):
+            del model._findings
+            model.params_ = {name: np.array(values[fit.model]) for name, values in params.items()}
+            model.startprob_ = stack.chain.start[fit.model].copy()
+            model.transmat_ = stack.chain.matrix(fit.model)
+            model.log_likelihood_, model.n_parameters_ = log_probs[fit.model], n_parameters
+
+
+def _columns_with_gaps(part: Sequences) -> Array:
+    found = np.zeros(part.n_columns, bool)
+    for block in _rows.blocks(part.batch):
+        if block.dtype.kind == "f" and np.isnan(block.min()):
+            found |= np.isnan(block).any(axis=0)
+    return found

@@ -1,0 +1,206 @@
+"""An `HMM` as the sections of a model file in format 2, and back."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from hmmfast import emissions
+from hmmfast._inference.chain import is_sparse
+from hmmfast._model import json_file, layout
+from hmmfast._model.json_file import Document, FilePath, fields
+from hmmfast._model.json_values import numbers, read_parameter, read_setting, to_json
+from hmmfast._model.layout import Member
+from hmmfast._parts.arrays import check_integer
+from hmmfast.emissions import Family
+
+FORMAT = 2
+FAMILIES = {
+    name: family
+    for name in emissions.__all__
+    if isinstance(family := getattr(emissions, name), type) and family is not Family
+}
+_PLAIN = ("n_states", "n_init", "n_iter", "tol", "random_state", "n_threads", "verbose")
+_TRAINING = ("log_likelihood", "n_parameters", "converged", "history")
+
+
+def save(model: Any, path: FilePath) -> None:
+    """Write a model that has all its values, fitted or given."""
+    if type(model).__module__ != "hmmfast" or any(map(callable, vars(model).values())):
+        _refuse_code(f"this {type(model).__name__}'s own methods")
+    model._checked()
+    settings = {name: to_json(name, getattr(model, name)) for name in _PLAIN} | {
+        "emissions": _write_emissions(layout.members_of(model.emissions)),
+        "transitions": _write_values("transitions", model.transitions),
+        "start": _write_values("start", model.start),
+        "fixed": [model.fixed] if isinstance(model.fixed, str) else list(model.fixed),
+        "sequence_column": _write_name(model.sequence_column),
+    }
+    sections: Document = {"settings": settings}
+    if hasattr(model, "params_"):
+        values = {"startprob": model.startprob_, "transmat": model.transmat_}
+        sections["parameters"] = {name: to_json(name, own) for name, own in values.items()}
+        sections["parameters"]["emissions"] = [
+            _write_member(member, member.family.replace(**model._own_params(member)))
+            for member in model._members()
+        ]
+        found = {name: getattr(model, f"{name}_", None) for name in _TRAINING[:3]}
+        found["history"] = list(model.monitor_.history)
+        sections["training"] = {k: to_json(k, v) for k, v in found.items() if v is not None}
+    json_file.write(path, "HMM", None, sections, FORMAT)
+
+
+def _refuse_code(what: str) -> None:
+    raise TypeError(f"A model file holds no code, so it would lose {what}; use pickle")
+
+
+def _write_name(name: Any) -> Any:
+    name = name.item() if isinstance(name, np.generic) else name
+    if not isinstance(name, str | int | float | None):
+        raise ValueError(f"A model file can't hold the name {name!r}; use pickle")
+    return name
+
+
+def _write_values(name: str, values: Any) -> Any:
+    """Given values, with null for NaN."""
+    if values is None or isinstance(values, str):
+        return values
+    if is_sparse(values):
+        return to_json(name, values)
+    array = np.asarray(values, np.float64)
+    return np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload, unused-ignore]
+
+
+def _write_family(family: Family) -> Document:
+    kind = type(family).__name__
+    if FAMILIES.get(kind) is not type(family):
+        _refuse_code(f"the family {kind}")
+    document: Document = {"name": kind}
+    for name, value in family.arguments().items():
+        if isinstance(value, Family):
+            document[name] = _write_family(value)
+        elif name == "initial":
+            document[name] = {key: _write_values(key, own) for key, own in value.items()}
+        elif name in family.declared:
+            document[name] = _write_values(name, value)
+        elif name == "distribution" and not isinstance(value, str):
+            _refuse_code("a distribution that is not in scipy.stats")
+        else:
+            document[name] = (
+                [*map(_write_name, value)] if type(value) is list else _write_name(value)
+            )
+    return document
+
+
+def _write_member(member: Member, family: Family) -> Document:
+    columns = {} if member.columns is None else {"columns": [*map(_write_name, member.columns)]}
+    return columns | {"family": _write_family(family)}
+
+
+def _write_emissions(members: list[Member]) -> Any:
+    if not members[0].prefix:
+        return _write_family(members[0].family)
+    return [_write_member(member, member.family) for member in members]
+
+
+def rebuild(cls: Any, sections: Document) -> Any:
+    """The checked model that the sections describe."""
+    fields("the file", sections, ["settings"], ["parameters", "training"])
+    defaults = {name: item.default for name, item in inspect.signature(cls).parameters.items()}
+    required = ("n_states", "emissions")
+    given = fields('"settings"', sections["settings"], required, defaults.keys() - required)
+    settings = {k: read_setting(k, given[k], defaults[k]) for k in _PLAIN if k in given}
+    settings["emissions"] = _read_emissions(given["emissions"])
+    for name in given.keys() & {"transitions", "start"}:
+        settings[name] = _read_values(name, given[name])
+    settings["sequence_column"] = _write_name(given.get("sequence_column"))
+    if not isinstance(fixed := given.get("fixed", []), list):
+        raise ValueError(f'"fixed" must be a list of names, not {fixed!r:.40}')
+    model = cls(**settings, fixed=fixed or ())
+    if "parameters" in sections:
+        _read_fit(model, sections)
+    model._checked()
+    return model
+
+
+def _read_values(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return read_parameter("transmat", value)
+    if isinstance(value, list):
+        numbers(name, np.where(np.equal(np.array(value, object), None), 0, value).tolist())  # type: ignore[call-overload, unused-ignore]
+        return np.array(value, np.float64)
+    return value
+
+
+def _read_family(document: Any) -> Family:
+    if (
+        not isinstance(document, dict)
+        or not isinstance(document.get("name"), str)
+        or document["name"] not in FAMILIES
+    ):
+        raise ValueError(
+            f'a family must have a "name" among {", ".join(FAMILIES)}, not {document!r:.60}'
+        )
+    arguments = {name: value for name, value in document.items() if name != "name"}
+    if "family" in arguments:
+        arguments["family"] = _read_family(arguments["family"])
+    if not isinstance(arguments.get("initial", {}), dict):
+        raise ValueError('"initial" must be a JSON object')
+    family: Family = FAMILIES[document["name"]](**arguments)
+    return family.replace(**{k: _read_values(k, v) for k, v in family.values().items()})
+
+
+def _read_members(documents: Any) -> list[tuple[Any, Family]]:
+    if not isinstance(documents, list):
+        raise ValueError(f'"emissions" must be a list, not {documents!r:.40}')
+    found = []
+    for document in documents:
+        columns = fields('an entry of "emissions"', document, ["family"], ["columns"]).get(
+            "columns"
+        )
+        if columns is not None and not (isinstance(columns, list) and columns):
+            raise ValueError(f'"columns" must be a list of names, not {columns!r:.40}')
+        found.append(
+            (columns and tuple(map(_write_name, columns)), _read_family(document["family"]))
+        )
+    return found
+
+
+def _read_emissions(document: Any) -> Any:
+    if isinstance(document, dict):
+        return _read_family(document)
+    members = _read_members(document)
+    emissions = {own[0] if own and len(own) == 1 else own: family for own, family in members}
+    if None in emissions or len(emissions) < len(members):
+        raise ValueError('each entry of "emissions" needs "columns" of its own')
+    return emissions
+
+
+def _read_fit(model: Any, sections: Document) -> None:
+    given = fields('"parameters"', sections["parameters"], ("startprob", "transmat", "emissions"))
+    is_lone, members = isinstance(model.emissions, Family), []
+    found = _read_members(given["emissions"])
+    if not found or (len(found) > 1 if is_lone else not all(own for own, _ in found)):
+        raise ValueError('"parameters" and "settings" differ in their emissions')
+    model.params_ = {}
+    for columns, family in found:
+        prefix = "" if is_lone else ",".join(map(str, columns)) + "."
+        n_columns = len(columns) if columns else family.n_given_columns()
+        model.params_ |= {prefix + k: np.array(v, np.float64) for k, v in family.values().items()}
+        members.append(
+            Member(family.replace(**dict.fromkeys(family.declared)), prefix, columns, n_columns)
+        )
+    model._begin_fit(members)
+    model.startprob_, model.transmat_ = (
+        read_parameter(k, given[k]) for k in ("startprob", "transmat")
+    )
+    training = fields('"training"', sections.get("training", {}), (), _TRAINING)
+    if "log_likelihood" in training:
+        model.log_likelihood_ = float(read_setting("log_likelihood", training["log_likelihood"], 0))
+    if "n_parameters" in training:
+        check_integer("n_parameters", training["n_parameters"], 0)
+        model.n_parameters_ = training["n_parameters"]
+    if "converged" in training:
+        model.converged_ = training["converged"] is True
+    model.monitor_.history.extend(numbers("history", training.get("history", [])).ravel().tolist())
+    model.monitor_.iter = len(model.monitor_.history)

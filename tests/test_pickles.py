@@ -1,0 +1,76 @@
+"""Pickles that a released version wrote go on opening. The files in pickles_1 never change."""
+
+import json
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pytest
+from models import allow_early_stop
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+import hmmfast
+
+pytestmark = allow_early_stop
+
+FOLDER = Path(__file__).parent / "pickles_1"
+RESULTS = json.loads((FOLDER / "results.json").read_text())
+every_model = pytest.mark.parametrize("name", RESULTS)
+
+
+def thawed(name):
+    return pickle.loads((FOLDER / f"{name}.pkl").read_bytes())
+
+
+@every_model
+def test_a_model_gives_its_results(name):
+    model, expected = thawed(name), RESULTS[name]
+    X = np.array(expected["X"])
+    assert_allclose(model.score(X), expected["score"], rtol=1e-12)
+    assert model.predict(X).tolist() == expected["path"]
+    assert list(model.monitor_.history) == expected["history"]
+    assert clone(model).get_params().keys() == model.get_params().keys()
+
+
+@pytest.mark.parametrize("name", ["Categorical", "Gaussian_full", "GMM_diag", "Tempered"])
+def test_a_model_trains_on_and_saves(name, tmp_path):
+    model = thawed(name).set_params(init_params="")
+    X = model.sample(500, random_state=1)[0]
+    before = model.score(X)
+    assert model.fit(X).score(X) > before
+    if name != "Tempered":
+        model.save(tmp_path / "model.json")
+        assert hmmfast.load(tmp_path / "model.json").score(X) == model.score(X)
+
+
+@every_model
+def test_a_stream_goes_on(name):
+    stream, expected = thawed(f"{name}_stream"), RESULTS[name]
+    assert_allclose(stream.update(expected["X"][3:])[-1], expected["filtered"], atol=1e-12)
+    assert_allclose(stream.log_prob, expected["score"], rtol=1e-12)
+    assert stream.n_steps == len(expected["X"])
+
+
+def test_a_stream_keeps_a_state_that_had_underflowed():
+    stream = thawed("stream_in_logs")
+    stream.update(np.zeros((1000, 1), int))
+    assert_allclose(stream.log_prob, -1173.99064905007, rtol=1e-12)
+
+
+def test_the_tagger_settings_and_results():
+    assert thawed("Tagger").tag(["the", "bark"]) == [("the", "D"), ("bark", "N")]
+    assert (thawed("unfitted").n_mix, thawed("unfitted").n_iter) == (3, 7)
+    best, smoothed, counts, forecast, _ = thawed("results")
+    assert type(best) is hmmfast.BestPath
+    assert_allclose(smoothed.probs, counts.probs)
+    assert_allclose(forecast.probs, [[0, 1]])
+
+
+@pytest.mark.parametrize(
+    "name", [*RESULTS, *(f"{name}_stream" for name in RESULTS), "Tagger", "results"]
+)
+def test_a_new_pickle_names_no_private_module(name):
+    texts = [str(value) for _, value, _ in pickletools.genops(pickle.dumps(thawed(name)))]
+    assert [text for text in texts if text.startswith("hmmfast.") and "._" in text] == []
