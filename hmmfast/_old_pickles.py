@@ -30,7 +30,7 @@ class Retired:
 class _Finder:
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         package, _, rest = name.partition(".")
-        if package == "hmmfast" and rest.partition(".")[0] in _MOVED:
+        if package == "hmmfast" and rest.partition(".")[0] in _MOVED and rest.count(".") < 2:
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 

@@ -44,9 +44,9 @@ class AbstractHMM(Inference, Fitting):
     n_init: int | str = "auto"
     like_hmmlearn = False
     n_features: Any
-    n_parameters_: int
+    _n_parameters: int
     #: Set during a fit through the hooks, whose arguments have no room for it.
-    _attempt: Any = None
+    _fit_attempt: Any = None
 
     #: Whether what follows hmmlearn's start needs no hooks to end as hmmlearn's fit does.
     _ends_by_parts: ClassVar[bool] = True
@@ -100,7 +100,7 @@ class AbstractHMM(Inference, Fitting):
         if name in _WATCHED:
             self._follow_setting(name, value)
         elif name in ("startprob_", "transmat_", "emissionprob_", "weights_"):
-            vars(self).pop("n_parameters_", None)  # the new zeros may be structural
+            vars(self).pop("_n_parameters", None)  # the new zeros may be structural
 
     def _follow_setting(self, name: str, value: Any) -> None:
         if name == "like_hmmlearn":
@@ -130,22 +130,22 @@ class AbstractHMM(Inference, Fitting):
         """The same for the emissions."""
         return {}
 
-    def _sums(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
-        """The reverse of `_statistics`, and the family that those sums are about."""
+    def _sums_from(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
+        """The reverse of `_named_statistics`, and the family that those sums are about."""
         raise NotImplementedError
 
-    def _held(self, part: Part, letters: dict[str, Any]) -> Any:
+    def _holding_others(self, part: Part, letters: dict[str, Any]) -> Any:
         """The part, of which training keeps what `params` does not name."""
         kept = [n for code, (_, names) in letters.items() if code not in self.params for n in names]
         return part.replace(held=dict.fromkeys(kept, True)) if kept else part
 
-    def _store(self, attributes: dict[str, dict[str, Any]], letters: str) -> None:
+    def _store_letters(self, attributes: dict[str, dict[str, Any]], letters: str) -> None:
         for code, own in attributes.items():
             for name, value in own.items():
                 if code in letters or not hasattr(self, name):
                     setattr(self, name, value)
 
-    def _fresh(self, letters: dict[str, Any]) -> str:
+    def _fresh_letters(self, letters: dict[str, Any]) -> str:
         """Which of these letters' parameters are to be initialised."""
         return "".join(
             code
@@ -159,8 +159,8 @@ class AbstractHMM(Inference, Fitting):
         if is_set and code in self.init_params:
             _log.warning("%s will be overwritten, because init_params contains %r", name, code)
         needed = code in self.init_params or not is_set
-        if needed and self._attempt:
-            self._attempt.letters.add(code)
+        if needed and self._fit_attempt:
+            self._fit_attempt.letters.add(code)
         return needed
 
     # What `Fitting` asks for
@@ -173,6 +173,8 @@ class AbstractHMM(Inference, Fitting):
             is_known = vars(self).get("columns_") and set(self.columns_) <= set(names)
             if not is_known and len(set(names)) == len(names):
                 self.columns_ = names
+        elif self._family_letters and set(self._family_letters) <= set(self.init_params):
+            vars(self).pop("columns_", None)  # they were those of other data
         return Sequences.checked(
             self._batch(X, lengths), self.n_components, states, weights, self.n_threads
         )
@@ -188,7 +190,7 @@ class AbstractHMM(Inference, Fitting):
                 f"implementation must be 'log' or 'scaling', not {self.implementation!r}"
             )
 
-    def _settings(self, seed: int | None = None) -> Settings:
+    def _training_settings(self, seed: int | None = None) -> Settings:
         monitor, is_like = self.monitor_, bool(self.like_hmmlearn)
         self._check_settings()
         is_strict = isinstance(monitor.tol, Default) and not is_like
@@ -207,8 +209,8 @@ class AbstractHMM(Inference, Fitting):
     def _trains_by_parts(self) -> bool:
         return not (self.like_hmmlearn or self._has_training_hooks())
 
-    def _train(self, data: Data) -> list[tuple[str, type[Warning]]]:
-        return super()._train(data) if self._trains_by_parts() else hooked.train(self, data)
+    def _run_training(self, data: Data) -> list[tuple[str, type[Warning]]]:
+        return super()._run_training(data) if self._trains_by_parts() else hooked.train(self, data)
 
     def _look_over(self, data: Data) -> Hashable:
         self._set_n_features(data)
@@ -232,16 +234,16 @@ class AbstractHMM(Inference, Fitting):
                 n_values,
             )
 
-    def _template(self, data: Data) -> Stack:
-        chain = self._held(self._chain_part(self._fresh(self._chain_letters)), self._chain_letters)
-        family = self._family_part(self._fresh(self._family_letters))
+    def _fit_template(self, data: Data) -> Stack:
+        chain = self._holding_others(self._chain_part(self._fresh_letters(self._chain_letters)), self._chain_letters)
+        family = self._family_part(self._fresh_letters(self._family_letters))
         if family.place.n_columns != data.n_columns:
             raise ValueError(
                 f"X has {data.n_columns} features, but the model has {family.place.n_columns}"
             )
-        return Stack(chain, [self._held(family, self._family_letters)])
+        return Stack(chain, [self._holding_others(family, self._family_letters)])
 
-    def _adopt(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
+    def _adopt_fits(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
         stack, changed = fits[0].stack, self.params * bool(fits[0].history)
         for part, letters in zip(
             template.parts, (self._chain_letters, self._family_letters), strict=True
@@ -251,10 +253,10 @@ class AbstractHMM(Inference, Fitting):
             )
         count = self._count_in(template)
         for model, fit in zip(models, fits, strict=True):
-            model._store(self._chain_attributes(stack.chain, fit.model), changed)
-            model._store(self._family_attributes(stack.emissions[0], fit.model), changed)
+            model._store_letters(self._chain_attributes(stack.chain, fit.model), changed)
+            model._store_letters(self._family_attributes(stack.emissions[0], fit.model), changed)
             if count is not None:
-                model.n_parameters_ = count
+                model._n_parameters = count
 
     def _count_in(self, template: Stack) -> int | None:
         """The free parameters, for a model that has criteria."""
@@ -264,7 +266,7 @@ class AbstractHMM(Inference, Fitting):
         """The same, for the parameters as they stand."""
         return None
 
-    def _log_prior(self, stats: Statistics) -> float:
+    def _log_prior_now(self, stats: Statistics) -> float:
         """What EM's objective has beside `_compute_lower_bound`."""
         return 0.0
 
@@ -285,12 +287,12 @@ class AbstractHMM(Inference, Fitting):
         self._set_n_features(hooked.data_for(self, self._batch(X)))
 
     def _starts_as_hmmlearn(self) -> bool:
-        return bool(self.like_hmmlearn) and (self._attempt is None or self._attempt.is_theirs)
+        return bool(self.like_hmmlearn) and (self._fit_attempt is None or self._fit_attempt.is_theirs)
 
     def _init_emissions(self, X: Observations, lengths: ArrayLike | None) -> None:
         """A built-in family's part of `_init`."""
         hooked.initialize_emissions(
-            self, self._batch(X, lengths), self._fresh(self._family_letters)
+            self, self._batch(X, lengths), self._fresh_letters(self._family_letters)
         )
 
     def _their_emissions(self, batch: Batch, fresh: str) -> None:
@@ -337,9 +339,9 @@ class AbstractHMM(Inference, Fitting):
         family, batch = self._estep_family(), known.batch
         if family is not None and not overrides(self, self._estep_emission_hooks):
             log_prob, expected = self._expect_chain(
-                stats, self._emitter(family, batch), batch, known
+                stats, self._emitter_for(family, batch), batch, known
             )
-            add_statistics(stats, self._statistics(family, expected.sums))
+            add_statistics(stats, self._named_statistics(family, expected.sums))
             return stats, log_prob
         given = self._emissions_through_hooks(batch, self._estep_log_likelihood)
         log_prob, expected = self._expect_chain(
@@ -381,6 +383,6 @@ class AbstractHMM(Inference, Fitting):
 
     def _maximize_emissions(self, stats: Statistics) -> None:
         """A built-in family's part of `_do_mstep`."""
-        family, sums = self._sums(hooked.family_in_training(self), stats)
+        family, sums = self._sums_from(hooked.family_in_training(self), stats)
         with np.errstate(all="ignore"):
-            self._store(self._family_attributes(family.maximize(sums), 0), self.params)
+            self._store_letters(self._family_attributes(family.maximize(sums), 0), self.params)

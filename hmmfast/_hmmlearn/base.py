@@ -74,8 +74,6 @@ class BaseHMM(AbstractHMM, Criteria):
         The progress of the last `fit`.
     converged_ : bool
         Whether the last `fit` met `tol`.
-    n_parameters_ : int
-        The number of free parameters in the last `fit`.
     """
 
     _chain_letters = {"s": (("startprob_",), ("start",)), "t": (("transmat_",), ("trans",))}  # noqa: RUF012
@@ -118,19 +116,19 @@ class BaseHMM(AbstractHMM, Criteria):
         )
 
     def _count_parameters(self) -> int:
-        count: int = vars(self).get("n_parameters_") or self._count_now()
+        count: int = vars(self).get("_n_parameters") or self._count_now()
         return count
 
     def _count_now(self) -> int:
         """Zeros count as structural."""
-        count = self._held(self._chain_part("", checks=False), self._chain_letters).count_free()
+        count = self._holding_others(self._chain_part("", checks=False), self._chain_letters).count_free()
         if overrides(self, ("_get_n_fit_scalars_per_param",)):
             counts = self._get_n_fit_scalars_per_param() or {}
             return count + sum(
                 n for code, n in counts.items() if code in self.params and code not in "st"
             )  # type: ignore[no-any-return]
         if self._family_letters:
-            return count + self._held(self._family_part(""), self._family_letters).count_free()  # type: ignore[no-any-return]
+            return count + self._holding_others(self._family_part(""), self._family_letters).count_free()  # type: ignore[no-any-return]
         return count + sum(  # type: ignore[no-any-return]
             np.size(value)
             for name, value in vars(self).items()
@@ -145,8 +143,8 @@ class BaseHMM(AbstractHMM, Criteria):
             return None
         return sum(part.count_free() for part in template.parts)
 
-    def _train(self, data: Data) -> list[tuple[str, type[Warning]]]:
-        return super()._train(data) + priors.removing_counts(self)
+    def _run_training(self, data: Data) -> list[tuple[str, type[Warning]]]:
+        return super()._run_training(data) + priors.removing_counts(self)
 
     def _chain_part(self, fresh: str, *, checks: bool = True) -> Matrix:
         n_states, names = self.n_components, ("startprob_", "transmat_")
@@ -182,7 +180,7 @@ class BaseHMM(AbstractHMM, Criteria):
 
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         super()._init(X, lengths)
-        fresh, rng = self._fresh(self._chain_letters), check_random_state(self.random_state)
+        fresh, rng = self._fresh_letters(self._chain_letters), check_random_state(self.random_state)
         even = np.full(self.n_components, 1 / self.n_components)
         if self._starts_as_hmmlearn():
             if "s" in fresh:
@@ -213,7 +211,7 @@ class BaseHMM(AbstractHMM, Criteria):
     def _compute_lower_bound(self, curr_logprob: float) -> float:
         return curr_logprob
 
-    def _log_prior(self, stats: Statistics) -> float:
+    def _log_prior_now(self, stats: Statistics) -> float:
         parts = [hooked.chain_in_training(self, stats)]
         parts += [hooked.family_in_training(self)] if self._family_letters else []
         return sum(own.item() for part in parts if (own := part.log_prior()) is not None)  # type: ignore[no-any-return]

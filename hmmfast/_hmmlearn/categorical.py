@@ -91,14 +91,14 @@ class BaseCategoricalHMM(AbstractHMM):
         missing: NDArray[np.bool_] = (X == np.float64(-1)) | (X != X)
         return missing
 
-    def _symbols(self, family: Categorical, n_symbols: int, **attributes: Any) -> Any:
-        placed = self._placed(family, 1, n_symbols=n_symbols, **attributes)
+    def _symbol_family(self, family: Categorical, n_symbols: int, **attributes: Any) -> Any:
+        placed = self._placed_family(family, 1, n_symbols=n_symbols, **attributes)
         return placed.replace(place=placed.place._replace(reading="minus_one_is_missing"))
 
     def _family(self) -> Family:
         self._require("emissionprob_")
         table = checked_table(self.emissionprob_, self.n_components, self.n_features)
-        return self._symbols(Categorical(), table.shape[1], probs=table[None, :, None])  # type: ignore[no-any-return]
+        return self._symbol_family(Categorical(), table.shape[1], probs=table[None, :, None])  # type: ignore[no-any-return]
 
     def _set_n_features(self, data: Data) -> None:
         if data.n_columns != 1:
@@ -106,7 +106,7 @@ class BaseCategoricalHMM(AbstractHMM):
         if self.n_features is None and vars(self).get("alphabet_"):
             self.n_features = len(self.alphabet_)
         if self.n_features is None:
-            blank = self._symbols(Categorical(), 0)
+            blank = self._symbol_family(Categorical(), 0)
             (survey,) = training.survey([blank], [slice(None)], data)
             self.n_features = blank.surveyed(np.fmax(survey, 0)).n_symbols
             if not self.n_features:
@@ -116,18 +116,18 @@ class BaseCategoricalHMM(AbstractHMM):
     def _check_and_set_n_features(self, X: Observations) -> None:
         super()._check_and_set_n_features(X)
         if not isinstance(X, Batch):  # a subclass may go on to use the symbols as indices
-            Emissions([self._symbols(Categorical(), self.n_features)]).find_fault(self._batch(X))
+            Emissions([self._symbol_family(Categorical(), self.n_features)]).find_fault(self._batch(X))
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         return self._with_chain_scalars(e=self.n_components * (self.n_features - 1))
 
-    def _statistics(self, family: Any, sums: Sums) -> Statistics:
+    def _named_statistics(self, family: Any, sums: Sums) -> Statistics:
         return {"obs": sums[0][0][0].copy()}
 
-    def _sums(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
+    def _sums_from(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
         return family, [(np.asarray(stats["obs"])[None],)]
 
-    def _draw(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
+    def _draw_as_hmmlearn(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
         uniforms = walk.rng.random_sample(2 * walk.length - 1)
         states = np.fromiter(walk.states(uniforms[1::2].tolist()), np.intp, walk.length)
         return draw_outcomes(family.probs[0, :, 0], states, uniforms[::2])[:, None], states
@@ -221,10 +221,10 @@ class CategoricalHMM(BaseCategoricalHMM, BaseHMM):
     def _family_part(self, fresh: str) -> Any:
         if fresh:
             probs = np.full((1, self.n_components, 1, self.n_features), np.nan)
-            family = self._symbols(Categorical(), self.n_features, probs=probs)
+            family = self._symbol_family(Categorical(), self.n_features, probs=probs)
         else:
             family = self._family()
-            if not self._attempt:
+            if not self._fit_attempt:
                 check_sums_to_one("emissionprob_", family.probs[0, :, 0])
         table, name = family.probs[:, :, 0], "emissionprob_prior"
         prior = priors.dirichlet(name, self.emissionprob_prior, table, self.like_hmmlearn)
@@ -329,10 +329,10 @@ class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
             prior = self._given_prior("emissionprob_prior", 1 / self.n_features, shape)
             posterior = np.full(shape, np.nan)
         else:
-            posterior, prior = self._distributions(
+            posterior, prior = self._posterior_and_prior(
                 "emissionprob_", 0, n_components=self.n_components, n_features=self.n_features
             )
-        return self._symbols(
+        return self._symbol_family(
             DirichletCategorical(),
             posterior.shape[1],
             probs=posterior[None, :, None],

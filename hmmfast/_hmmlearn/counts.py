@@ -126,7 +126,7 @@ class PoissonHMM(BaseHMM):
             n_features=n_features,
         )
         require("lambdas_", rates, rates >= 0, "nonnegative")
-        return self._placed(Poisson(), rates.shape[1], rate=rates[None])
+        return self._placed_family(Poisson(), rates.shape[1], rate=rates[None])
 
     def _family_part(self, fresh: str) -> Any:
         rates = (
@@ -134,7 +134,7 @@ class PoissonHMM(BaseHMM):
             if fresh
             else self._family().rate
         )
-        family = self._placed(Poisson(), rates.shape[2], rate=rates)
+        family = self._placed_family(Poisson(), rates.shape[2], rate=rates)
         if is_unset(self.lambdas_prior, 0) and is_unset(self.lambdas_weight, 0):
             return family
         prior = tuple(
@@ -142,22 +142,22 @@ class PoissonHMM(BaseHMM):
             for n in ("lambdas_prior", "lambdas_weight")
         )
         if self.like_hmmlearn and not fresh:
-            family = self._placed(_TheirPoisson(), rates.shape[2], rate=rates)
+            family = self._placed_family(_TheirPoisson(), rates.shape[2], rate=rates)
         return family.replace(prior=prior)
 
     def _family_attributes(self, family: Any, model: int) -> dict[str, dict[str, Any]]:
         return {"l": {"lambdas_": family.rate[model].copy()}}
 
-    def _statistics(self, family: Any, sums: Sums) -> Statistics:
+    def _named_statistics(self, family: Any, sums: Sums) -> Statistics:
         return {
             name: own[0] for name, own in zip(("post", "obs", "observed"), sums[0], strict=False)
         }
 
-    def _sums(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
+    def _sums_from(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
         names = [name for name in ("post", "obs", "observed") if name in stats]
         return family, [tuple(np.asarray(stats[name])[None] for name in names)]
 
-    def _draw(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
+    def _draw_as_hmmlearn(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
         rates = family.rate[0]
         require("lambdas_", rates, rates < 9e18, "small enough for 64-bit counts")
         counts = np.empty((walk.length, rates.shape[1]), dtype=np.int64)
@@ -259,7 +259,7 @@ class MultinomialHMM(BaseHMM):
         return int(np.ravel(self.n_trials)[0]) if is_one and self._marginalizes() else None  # type: ignore[arg-type, unused-ignore]
 
     def _with_probs(self, table: Floats) -> Any:
-        return self._placed(
+        return self._placed_family(
             Multinomial(), table.shape[1], probs=table[None], trials=self._common_total
         )
 
@@ -272,24 +272,24 @@ class MultinomialHMM(BaseHMM):
         if fresh:
             return self._with_probs(np.full((self.n_components, self.n_features), np.nan))
         family = self._family()
-        if not self._attempt:
+        if not self._fit_attempt:
             check_sums_to_one("emissionprob_", family.probs[0])
         return family
 
     def _family_attributes(self, family: Any, model: int) -> dict[str, dict[str, Any]]:
         return {"e": {"emissionprob_": family.probs[model].copy()}}
 
-    def _statistics(self, family: Any, sums: Sums) -> Statistics:
+    def _named_statistics(self, family: Any, sums: Sums) -> Statistics:
         return {"obs": sums[0][1][0]}
 
-    def _sums(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
+    def _sums_from(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
         return family, [(np.empty(0), np.asarray(stats["obs"])[None])]
 
-    def _expectation(self, probs: Floats) -> Any:
+    def _expected_rows(self, probs: Floats) -> Any:
         n_trials = 1.0 if self.n_trials is None else float(np.mean(np.asarray(self.n_trials)))
         return n_trials * (probs @ self._family().probs[0])
 
-    def _draw(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
+    def _draw_as_hmmlearn(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
         distinct = [] if self.n_trials is None else np.unique(self.n_trials).tolist()
         if len(distinct) != 1:
             raise ValueError("To sample, set n_trials to a single number")
@@ -312,7 +312,7 @@ class MultinomialHMM(BaseHMM):
     def _set_n_features(self, data: Data) -> None:
         _refuse_one_column(data.n_columns)
         super()._set_n_features(data)
-        blank = self._placed(Multinomial(), data.n_columns)
+        blank = self._placed_family(Multinomial(), data.n_columns)
         given = self.n_trials
         # Of data that lie elsewhere, a number per row would be too much to keep.
         self.n_trials = data.add_up(

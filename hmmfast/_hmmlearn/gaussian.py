@@ -82,20 +82,20 @@ class BaseGaussianHMM(AbstractHMM):
             matrices=has_matrices(kind),
         )
 
-    def _normal(self, cls: Any, mean: Floats, cov: Floats, **attributes: Any) -> Any:
+    def _normal_family(self, cls: Any, mean: Floats, cov: Floats, **attributes: Any) -> Any:
         has_matrices(self.covariance_type)
         family = cls(covariance=self.covariance_type)
-        return self._placed(family, mean.shape[1], mean=mean[None], cov=cov[None], **attributes)
+        return self._placed_family(family, mean.shape[1], mean=mean[None], cov=cov[None], **attributes)
 
     def _family(self) -> Any:
         means = self._checked_means()
-        return self._normal(MultivariateNormal, means, self._checked_covars(means.shape[1]))
+        return self._normal_family(MultivariateNormal, means, self._checked_covars(means.shape[1]))
 
     def _covariance_scalars(self) -> int:
         n_sets = 1 if self.covariance_type == "tied" else self.n_components
         return n_sets * covars.count_scalars(self.covariance_type, self.n_features)
 
-    def _statistics(self, family: Any, sums: Sums) -> Statistics:
+    def _named_statistics(self, family: Any, sums: Sums) -> Statistics:
         count, first, second = (own[0] for own in family.unpacked(sums))
         centre = family.mean[0]
         raw_first, raw_second = _about(0 * centre, centre, count, first, second)
@@ -111,7 +111,7 @@ class BaseGaussianHMM(AbstractHMM):
             **({"observed": count} if len(sums[0]) == 4 else {}),
         }
 
-    def _sums(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
+    def _sums_from(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
         """Those about the E-step's means keep their digits far from the origin.
 
         But a subclass may have edited or made the statistics that hmmlearn knows, which are about
@@ -129,7 +129,7 @@ class BaseGaussianHMM(AbstractHMM):
         arrays = [total, *moments, *([count] if "observed" in stats else [])]
         return family, [tuple(own[None, :, None] for own in arrays)]
 
-    def _draw(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
+    def _draw_as_hmmlearn(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
         noise, states = walk.interleave(lambda _: walk.rng.standard_normal(family.place.n_columns))
         return colour(np.array(noise), states, family.mean[0], family.cov[0]), states
 
@@ -237,10 +237,10 @@ class GaussianHMM(BaseGaussianHMM, BaseHMM):
         size = means.shape[1]
         shape = (n_states, size, size) if has_matrices(kind) else means.shape
         cov = np.full(shape, np.nan) if "c" in fresh else self._checked_covars(size)
-        family = self._normal(
+        family = self._normal_family(
             _TheirNormal if self.like_hmmlearn else MultivariateNormal, means, cov
         )
-        if not is_unset(self.means_weight, 0):
+        if not is_unset(self.means_prior, 0) or not is_unset(self.means_weight, 0):
             family.mean_prior = priors.per_feature("means_prior", self.means_prior, means.shape)
             family.mean_weight = priors.per_state("means_weight", self.means_weight, means.shape)
         is_default = is_unset(self.covars_prior, COVARS_PRIOR) and not self.like_hmmlearn

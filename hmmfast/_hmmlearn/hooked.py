@@ -20,7 +20,7 @@ from hmmfast._model import em, training
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.fitting import Fitting
 from hmmfast._model.monitor import ConvergenceMonitor
-from hmmfast._model.search import SAMPLE_ROWS
+from hmmfast._model.search import count_sample_rows
 from hmmfast._model.stack import Stack
 from hmmfast._model.starts import Starts
 from hmmfast._model.training import Fit, Settings
@@ -71,7 +71,7 @@ class Checkpoint:
     def __init__(self, model: "AbstractHMM") -> None:
         monitor = model.monitor_
         progress = {**vars(monitor), "history": copy.copy(monitor.history)}
-        attributes = {name: value for name, value in vars(model).items() if name != "_attempt"}
+        attributes = {name: value for name, value in vars(model).items() if name != "_fit_attempt"}
         self._saved = [(model, attributes), (monitor, progress)]
 
     def restore(self, *, copies: bool = False) -> None:
@@ -120,12 +120,12 @@ def _rank(model: "AbstractHMM", data: Data, faults: Faults) -> float:
 
 def _run(model: "AbstractHMM", attempt: Attempt, kept: list[Checkpoint]) -> Faults:
     data = attempt.data
-    model._attempt = attempt
+    model._fit_attempt = attempt
     _initialize(model, attempt)
     if attempt.is_theirs and not model._has_training_hooks() and model._ends_by_parts:
         letters, model.init_params = model.init_params, ""
         try:
-            return Fitting._train(model, data)  # type: ignore[arg-type, unused-ignore]
+            return Fitting._run_training(model, data)  # type: ignore[arg-type, unused-ignore]
         except KeyboardInterrupt as interrupt:
             model.init_params = letters
             if getattr(interrupt, "leaves_progress", False):
@@ -134,9 +134,9 @@ def _run(model: "AbstractHMM", attempt: Attempt, kept: list[Checkpoint]) -> Faul
         finally:
             model.init_params = letters
     n_parameters = model._count_now()
-    stats = _iterate(model, model._settings(seed=attempt.seed), kept)
+    stats = _iterate(model, model._training_settings(seed=attempt.seed), kept)
     if n_parameters is not None:
-        model.n_parameters_ = n_parameters
+        model._n_parameters = n_parameters
     collapsed = []
     if stats and model._family_letters and (visits := _visits(stats)) is not None:
         found = family_in_training(model).collapsed(visits[None] / attempt.row_weight)
@@ -152,7 +152,7 @@ def _run(model: "AbstractHMM", attempt: Attempt, kept: list[Checkpoint]) -> Faul
 
 def _iterate(model: "AbstractHMM", settings: Settings, kept: list[Checkpoint]) -> Statistics:
     """Run EM, and return its last statistics."""
-    monitor, data = model.monitor_, model._attempt.data
+    monitor, data = model.monitor_, model._fit_attempt.data
     is_custom = type(monitor) is not ConvergenceMonitor
     monitor._reset()
     model.converged_ = False
@@ -162,7 +162,7 @@ def _iterate(model: "AbstractHMM", settings: Settings, kept: list[Checkpoint]) -
         nonlocal stats
         stats, log_prob = _expect(model, data)
         bound = model._compute_lower_bound(log_prob)
-        objective = bound if settings.follows_likelihood else bound + model._log_prior(stats)
+        objective = bound if settings.follows_likelihood else bound + model._log_prior_now(stats)
         model._do_mstep(stats)
         if is_custom or objective == bound:
             monitor.report(bound)
@@ -190,8 +190,8 @@ def _expect(model: "AbstractHMM", data: Data) -> tuple[Statistics, float]:
         # Each part that lies elsewhere has a model of its own, as threads may share this one.
         own = model if part is data else copy.copy(model)
         if part is not data:
-            own._attempt, own.n_threads = copy.copy(model._attempt), part.n_threads
-        own._attempt.known = part
+            own._fit_attempt, own.n_threads = copy.copy(model._fit_attempt), part.n_threads
+        own._fit_attempt.known = part
         rows = _rows.joined(part.batch) if overrides(own, TRAINING_DATA) else part.batch
         return own._do_estep(rows, part.lengths)
 
@@ -215,7 +215,7 @@ def _expect(model: "AbstractHMM", data: Data) -> tuple[Statistics, float]:
 
 def with_known(model: "AbstractHMM", batch: Batch) -> Sequences:
     """The batch that `_do_estep` has been given, with the fit's known states and weights."""
-    known = model._attempt and model._attempt.known
+    known = model._fit_attempt and model._fit_attempt.known
     if not known or (known.states is None and known.weights is None):
         return Sequences(batch)
     if known.n_rows != batch.n_rows or len(known.lengths) != len(batch.lengths):
@@ -235,8 +235,8 @@ def _visits(stats: Statistics) -> Floats | None:
 def chain_in_training(model: "AbstractHMM", stats: Statistics) -> Any:
     """The chain as it stands, with its priors."""
     chain, attempt = (
-        model._held(model._chain_part("", checks=False), model._chain_letters),
-        model._attempt,
+        model._holding_others(model._chain_part("", checks=False), model._chain_letters),
+        model._fit_attempt,
     )
     if attempt is None or model.like_hmmlearn or chain.prunes:
         return chain
@@ -256,19 +256,19 @@ def maximize_chain(model: "AbstractHMM", stats: Statistics) -> None:
     if "s" not in model.params and "t" not in model.params and hasattr(model, "transmat_"):
         return
     chain, moves = chain_in_training(model, stats), stats["trans"]
-    if model._attempt and not chain.prunes and (visits := _visits(stats)) is not None:
-        model._attempt.unvisited = np.flatnonzero(visits <= NO_EVIDENCE).tolist()
+    if model._fit_attempt and not chain.prunes and (visits := _visits(stats)) is not None:
+        model._fit_attempt.unvisited = np.flatnonzero(visits <= NO_EVIDENCE).tolist()
     counts = chain.flat_counts(moves.tocsr() if is_sparse(moves) else np.asarray(moves))[None]
     firsts = np.asarray(stats["start"])[None]
     with np.errstate(all="ignore"):
         chain = chain.maximize(firsts * (chain.start != 0), counts * (chain.trans != 0))
-    model._store(model._chain_attributes(chain, 0), model.params)
+    model._store_letters(model._chain_attributes(chain, 0), model.params)
 
 
 def family_in_training(model: "AbstractHMM") -> Any:
     """The emissions as they stand, with their priors and the scale of the data."""
-    family = model._held(model._family_part(""), model._family_letters)
-    measures = model._attempt.measures if model._attempt else {}
+    family = model._holding_others(model._family_part(""), model._family_letters)
+    measures = model._fit_attempt.measures if model._fit_attempt else {}
     family = family.replace(**{k: v for k, v in measures.items() if getattr(family, k) is None})
     if family.variance_floor is None:  # `_do_mstep` has been called outside a fit
         shape = (1, 1, family.place.n_columns)
@@ -281,7 +281,7 @@ def family_in_training(model: "AbstractHMM") -> Any:
 
 def data_for(model: "AbstractHMM", batch: Batch) -> Data:
     """The training data that `_init` has been given as a batch, or else that batch."""
-    attempt = model._attempt
+    attempt = model._fit_attempt
     if attempt and attempt.n_shown == batch.n_rows and attempt.data.n_columns == batch.n_features:
         return attempt.data  # type: ignore[no-any-return]
     return Sequences(batch, n_threads=model.n_threads)
@@ -327,14 +327,14 @@ def _without_blank_rows(model: "AbstractHMM", batch: Batch) -> Batch:
 def set_initial(model: "AbstractHMM", attributes: dict[str, dict[str, Any]], letters: str) -> None:
     """Store the library's own starting values for these letters."""
     for code in letters:
-        model._store({code: attributes[code]}, code)
-        if model._attempt:
-            model._attempt.ours[code] = {k: np.copy(v) for k, v in attributes[code].items()}
+        model._store_letters({code: attributes[code]}, code)
+        if model._fit_attempt:
+            model._fit_attempt.ours[code] = {k: np.copy(v) for k, v in attributes[code].items()}
 
 
 def _propose(starts: Starts, model: "AbstractHMM") -> tuple[Stack, int]:
     """Some starts, and which of them is this attempt's. The very first varies with no seed."""
-    attempt = model._attempt
+    attempt = model._fit_attempt
     seed = attempt.seed if attempt else training.draw_seed(model.random_state)
     number = 1 + (attempt.number if attempt else 0)
     return starts.propose(number + 1, seed), number
@@ -342,14 +342,14 @@ def _propose(starts: Starts, model: "AbstractHMM") -> tuple[Stack, int]:
 
 def initialize_emissions(model: "AbstractHMM", batch: Batch, fresh: str) -> None:
     """Start a built-in family's parameters with these letters, and the transitions with them."""
-    attempt, data = model._attempt, data_for(model, batch)
+    attempt, data = model._fit_attempt, data_for(model, batch)
     is_ours = bool(fresh) and not model._starts_as_hmmlearn()
     moves = "t" * (is_ours and bool(attempt) and "t" in attempt.ours)
-    chain = model._held(model._chain_part(moves, checks=False), model._chain_letters)
+    chain = model._holding_others(model._chain_part(moves, checks=False), model._chain_letters)
     with np.errstate(all="ignore"):
         template = Stack(chain, [model._family_part(fresh)])
         starts, _ = training.make_starts(
-            template, data, SAMPLE_ROWS if is_ours else _SCALE_ROWS, guesses=is_ours
+            template, data, count_sample_rows(data.n_columns) if is_ours else _SCALE_ROWS, guesses=is_ours
         )
         stack, number = _propose(starts, model) if is_ours else (starts.pooled, 0)
     if is_ours:
@@ -368,12 +368,12 @@ def _follow_labels(model: "AbstractHMM", attempt: Attempt, letters: str) -> None
 
     Each also has one row's worth of all the data, so that nothing starts at probability zero.
     """
-    n_states, sample = model.n_components, attempt.data.sample(SAMPLE_ROWS)
+    n_states, sample = model.n_components, attempt.data.sample(count_sample_rows(attempt.data.n_columns))
     x = np.where(model._is_missing(rows := _rows.joined(sample.batch)), np.nan, rows)
     plain = Sequences(
         Batch(Sample(x, sample.row_bounds).standardised, sample.lengths), sample.states
     )
-    normal = Normal().placed(model._placed(Normal(), sample.n_columns).place)
+    normal = Normal().placed(model._placed_family(Normal(), sample.n_columns).place)
     with np.errstate(all="ignore"):
         starts = Starts(Stack(make_chain(n_states, None, None, ("", "")), [normal]), plain, 1)
         labels = starts.labellings(attempt.number + 2, attempt.seed)[-1]

@@ -64,7 +64,7 @@ TRAINING = (
 #: The hook that replaces each `algorithm`.
 DECODERS = {"viterbi": ("_decode_viterbi",), "map": ("_decode_map",)}
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 1024
 
 Rows = NDArray[Any]
 #: Emissions, log P(X), posteriors, forward lattice, backward lattice.
@@ -147,11 +147,11 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
         """The logarithms of the E-step's (T, K) emission weights."""
         return self._compute_log_likelihood(X)
 
-    def _statistics(self, family: Any, sums: Sums) -> Statistics:
+    def _named_statistics(self, family: Any, sums: Sums) -> Statistics:
         """A family's sums, by hmmlearn's names."""
         raise NotImplementedError
 
-    def _draw(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
+    def _draw_as_hmmlearn(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
         """The (T, D) observations and the (T,) states along a walk."""
         raise NotImplementedError
 
@@ -159,7 +159,7 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
         if batch.n_features != n_columns:
             raise ValueError(f"X has {batch.n_features} features, but the model has {n_columns}")
 
-    def _emitter(self, family: Family, batch: Batch) -> engine.Emitter:
+    def _emitter_for(self, family: Family, batch: Batch) -> engine.Emitter:
         self._check_columns(family.place.n_columns, batch)
         return Emissions([family]).emitter()
 
@@ -228,7 +228,7 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
         if family is None:
             raise NotImplementedError(f"{type(self).__name__} must override {hook}")
         batch = self._batch(X)
-        return engine.log_emissions(self._emitter(family, batch), batch, self.n_threads)
+        return engine.log_emissions(self._emitter_for(family, batch), batch, self.n_threads)
 
     def _emissions_through_hooks(self, batch: Batch, hook: Callable[[Rows], Floats]) -> Batch:
         """The log-likelihoods that `hook` gives, a sequence at a time, for the engine to take."""
@@ -251,7 +251,7 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
         if family is None:
             return ()
         stay = TheirWalk(None, state, 1, check_random_state(random_state))
-        observation: Rows = self._draw(family, stay)[0][0]
+        observation: Rows = self._draw_as_hmmlearn(family, stay)[0][0]
         return observation
 
     def _sample_through_hooks(self, walk: TheirWalk) -> tuple[Rows, States]:
@@ -359,8 +359,8 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
             add_statistics(stats, self._emission_statistics(family, self._batch(X), posteriors))
 
     def _emission_statistics(self, family: Family, batch: Batch, posteriors: Floats) -> Statistics:
-        emitter = self._emitter(family, batch)
-        return self._statistics(
+        emitter = self._emitter_for(family, batch)
+        return self._named_statistics(
             family, engine.emission_statistics(emitter, batch, posteriors, self.n_threads)
         )
 
@@ -453,15 +453,15 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
 
     def _decode_viterbi(self, X: Rows) -> tuple[float, States]:
         """One sequence's likeliest path."""
-        return Methods._decode(self, self._batch(X), "viterbi")
+        return Methods._decode_batch(self, self._batch(X), "viterbi")
 
     def _decode_map(self, X: Rows) -> tuple[float, States]:
         """One sequence's likeliest state at each step."""
-        return Methods._decode(self, self._batch(X), "map")
+        return Methods._decode_batch(self, self._batch(X), "map")
 
-    def _decode(self, batch: Batch, algorithm: str) -> tuple[float, States]:
+    def _decode_batch(self, batch: Batch, algorithm: str) -> tuple[float, States]:
         if not overrides(self, hooks := DECODERS[algorithm]):
-            return Methods._decode(self, batch, algorithm)
-        self._chain()
+            return Methods._decode_batch(self, batch, algorithm)
+        self._checked_chain()
         log_probs, paths = zip(*map(getattr(self, *hooks), _rows.sequences(batch)), strict=True)
         return float(sum(log_probs)), np.concatenate(paths)

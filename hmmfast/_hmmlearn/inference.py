@@ -83,7 +83,7 @@ class Inference(Hooks):
         walk, family = TheirWalk(trans, int(currstate), int(n_samples), rng), self._family()
         if family is None or overrides(self, ("_generate_sample_from_state",)):
             return self._sample_through_hooks(walk)
-        return self._draw(family, walk)
+        return self._draw_as_hmmlearn(family, walk)
 
     def get_stationary_distribution(self) -> Floats:
         """Compute the π for which ``π @ transmat_`` is π.
@@ -126,7 +126,7 @@ class Inference(Hooks):
     def _has_fused_emissions(self) -> bool:
         return self._checked().family is not None and not overrides(self, self._emission_hooks)
 
-    def _placed(self, family: Family, n_columns: int, **attributes: Any) -> Any:
+    def _placed_family(self, family: Family, n_columns: int, **attributes: Any) -> Any:
         """The family with these attributes, as a model of this one's states has it."""
         place = Place(self.n_components, n_columns, missing=self._marginalizes())
         return family.replace(place=place, missing_advice=_MISSING_ADVICE, **attributes)
@@ -159,7 +159,7 @@ class Inference(Hooks):
             return Checked(chain, None, None, None)
         return Checked(chain, family, Emissions([family]).emitter(), family.place.n_columns)
 
-    def _chain(self) -> Chain:
+    def _checked_chain(self) -> Chain:
         return self._checked().chain
 
     def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
@@ -179,7 +179,7 @@ class Inference(Hooks):
             (chain, emitter, batch) if batch.n_features == n_columns else self._problem(batch)
         )
 
-    def _expectation(self, probs: Floats) -> Any:
+    def _expected_rows(self, probs: Floats) -> Any:
         family = self._family()
         return None if family is None else family.expectation(probs)
 

@@ -148,7 +148,7 @@ class GMMHMM(BaseHMM):
         self.covars_weight = covars_weight
         self.covariance_type = covariance_type
 
-    def _mixture(self, fresh: str) -> Any:
+    def _mixture_family(self, fresh: str) -> Any:
         check_integer("n_mix", self.n_mix, 1)
         kind, axes = self.covariance_type, {"n_components": self.n_components, "n_mix": self.n_mix}
 
@@ -171,14 +171,14 @@ class GMMHMM(BaseHMM):
             np.expand_dims(stored, _UNSTORED.get(kind, ())),
         )
         family = (GaussianMixture if fresh else _TheirMixture)(self.n_mix, covariance=kind)
-        return self._placed(family, size, weights=weights[None], mean=means[None], cov=cov[None])
+        return self._placed_family(family, size, weights=weights[None], mean=means[None], cov=cov[None])
 
     def _family(self) -> Any:
-        return self._mixture("")
+        return self._mixture_family("")
 
     def _family_part(self, fresh: str) -> Any:
-        family = self._mixture(fresh)
-        if "w" not in fresh and not self._attempt:
+        family = self._mixture_family(fresh)
+        if "w" not in fresh and not self._fit_attempt:
             check_sums_to_one("weights_", family.weights[0])
         family.weights_prior = priors.dirichlet(
             "weights_prior", self.weights_prior, family.weights, self.like_hmmlearn
@@ -229,7 +229,7 @@ class GMMHMM(BaseHMM):
             "c": {"covars_": cov.copy()},
         }
 
-    def _statistics(self, family: Any, sums: Sums) -> Statistics:
+    def _named_statistics(self, family: Any, sums: Sums) -> Statistics:
         (count, first, second), total = (own[0] for own in family.unpacked(sums)), sums[0][0][0]
         return {
             "post_mix_sum": total,
@@ -239,7 +239,7 @@ class GMMHMM(BaseHMM):
             **({"observed": count} if len(sums[0]) == 4 else {}),
         }
 
-    def _sums(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
+    def _sums_from(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
         total, axes = np.asarray(stats["post_mix_sum"]), _UNSTORED.get(self.covariance_type, ())
         count = stats.get("observed", total[..., None])
         prior, weight = self._means_prior(family.mean.shape[1:])
@@ -251,7 +251,7 @@ class GMMHMM(BaseHMM):
         arrays = [total, first, second, *([count] if "observed" in stats else [])]
         return family, [tuple(own[None] for own in arrays)]
 
-    def _draw(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
+    def _draw_as_hmmlearn(self, family: Any, walk: TheirWalk) -> tuple[Rows, States]:
         cdfs, rng = [cumulative(row).tolist() for row in family.weights[0]], walk.rng
         components: list[int] = []
 
@@ -294,10 +294,10 @@ class GMMHMM(BaseHMM):
         )
         probs = (posteriors[..., None] * shares).reshape(len(shares), means.shape[1])
         (sums,) = engine.emission_statistics(
-            self._emitter(plain, batch), batch, probs, self.n_threads
+            self._emitter_for(plain, batch), batch, probs, self.n_threads
         )
         shape = mixture.weights.shape
-        return self._statistics(family, [tuple(own.reshape(shape + own.shape[3:]) for own in sums)])
+        return self._named_statistics(family, [tuple(own.reshape(shape + own.shape[3:]) for own in sums)])
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         n_gaussians = self.n_components * self.n_mix

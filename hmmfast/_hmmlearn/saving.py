@@ -59,8 +59,8 @@ def save(model: Any, path: FilePath) -> None:
     )
     if hasattr(model, "converged_"):
         training["converged"] = bool(model.converged_)
-    if "n_parameters_" in state:
-        training["n_parameters"] = int(model.n_parameters_)
+    if "_n_parameters" in state:
+        training["n_parameters"] = int(model._n_parameters)
     if model.monitor_.history:
         training["history"] = as_floats("monitor_.history", model.monitor_.history)
     settings = {
@@ -104,7 +104,7 @@ def rebuild(cls: Any, sections: Document, labels: dict[str, Any]) -> Any:
         model.converged_ = training["converged"] is True
     if "n_parameters" in training:
         check_integer("n_parameters", training["n_parameters"], 0)
-        model.n_parameters_ = training["n_parameters"]
+        model._n_parameters = training["n_parameters"]
     model.monitor_.history.extend(numbers("history", training.get("history", [])).ravel().tolist())
     model.monitor_.iter = len(model.monitor_.history)
 

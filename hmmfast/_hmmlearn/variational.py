@@ -106,7 +106,7 @@ class VariationalBaseHMM(AbstractHMM):
                 prior = self._given_prior(f"{stem}prior", 1 / n_states, (n_states,) * len(axes))
                 found.append((np.full(prior.shape, np.nan), prior))
             else:
-                found.append(self._distributions(stem, 0, **dict.fromkeys(axes, n_states)))
+                found.append(self._posterior_and_prior(stem, 0, **dict.fromkeys(axes, n_states)))
         (start, start_prior), (trans, trans_prior) = found
         return DirichletChain(start, trans).replace(
             concentrations=(start_prior[None], trans_prior[None])
@@ -127,15 +127,15 @@ class VariationalBaseHMM(AbstractHMM):
         mean = posterior / posterior.sum(axis=-1, keepdims=True)
         return {stem: mean, f"{stem}posterior_": posterior.copy(), f"{stem}prior_": prior.copy()}
 
-    def _adopt(self, fits: Any, models: list[Self], template: Stack, data: Data) -> None:
-        super()._adopt(fits, models, template, data)
+    def _adopt_fits(self, fits: Any, models: list[Self], template: Stack, data: Data) -> None:
+        super()._adopt_fits(fits, models, template, data)
         for model in models:
             model._estep_begin()
 
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         super()._init(X, lengths)
         batch, n_states = self._batch(X, lengths), self.n_components
-        fresh, rng = self._fresh(self._chain_letters), check_random_state(self.random_state)
+        fresh, rng = self._fresh_letters(self._chain_letters), check_random_state(self.random_state)
         chain, even = self._chain_part(fresh).guessed(), np.full(n_states, 1 / n_states)
         if self._starts_as_hmmlearn():
             if "s" in fresh:
@@ -165,7 +165,7 @@ class VariationalBaseHMM(AbstractHMM):
     def _check(self) -> None:
         self._chain_part("")
 
-    def _distributions(
+    def _posterior_and_prior(
         self, stem: str, above: float | None, **axes: int | None
     ) -> tuple[Floats, Floats]:
         """A posterior and its prior, which must have these axes, and entries above a bound."""

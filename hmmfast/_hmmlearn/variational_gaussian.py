@@ -142,7 +142,7 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
 
         def pair(code: str, stem: str, above: Any, default: Any, **axes: int) -> tuple[Any, Any]:
             if code not in fresh:
-                return self._distributions(stem, above, **axes)
+                return self._posterior_and_prior(stem, above, **axes)
             shape = tuple(axes.values())
             is_open = default is None and getattr(self, f"{stem}prior") is None
             return np.full(shape, np.nan), None if is_open else self._given_prior(
@@ -158,7 +158,7 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
         cov = covars.per_state((scale.T / dof).T, kind, n_states, size)
         if "c" not in fresh:
             cov = covars.regular(cov, matrices=has_matrices(kind))
-        family = self._normal(
+        family = self._normal_family(
             NormalWishart, mean, cov, beta=beta[None], dof=np.full((1, n_states), dof)
         )
         family.leaves_out_constant = is_like
@@ -204,7 +204,7 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
         if family.mean_prior is None:
             family.mean_prior = np.full(family.mean.shape, their_start.mean(batch))
         attributes = self._family_attributes(family, 0)
-        self._store({code: attributes[code] for code in fresh}, fresh)
+        self._store_letters({code: attributes[code] for code in fresh}, fresh)
 
     def _check(self) -> None:
         super()._check()

@@ -186,3 +186,22 @@ def cluster(
                     first + i * size, first + (i + 1) * size if i + 1 < points.count else stop
                 ):
                     labels[t] = <int32_t>work.owners[i]
+
+
+def count_moves(
+    const int32_t[:, ::1] labels, const int64_t[::1] lengths, const int64_t[::1] bounds,
+    Py_ssize_t n_states,
+):
+    """The (G * S, K, K) moves within sequences, for each group of rows and each of S labellings."""
+    cdef Py_ssize_t n_starts = labels.shape[0], group = 0, first = 0, n, s, t
+    counts = np.zeros(((bounds.shape[0] - 1) * n_starts, n_states, n_states))
+    cdef double[:, :, ::1] moves = counts
+    for n in range(lengths.shape[0]):
+        while group + 2 < bounds.shape[0] and first >= bounds[group + 1]:
+            group += 1
+        for t in range(first + 1, min(first + lengths[n], labels.shape[1])):
+            for s in range(n_starts):
+                if 0 <= labels[s, t - 1] < n_states and 0 <= labels[s, t] < n_states:
+                    moves[group * n_starts + s, labels[s, t - 1], labels[s, t]] += 1
+        first += lengths[n]
+    return counts

@@ -40,22 +40,22 @@ class Fitting(Methods):
 
     @abstractmethod
     def _look_over(self, data: Data) -> Hashable:
-        """Take from the data what shapes the model. Equal results mean equal `_template`."""
+        """Take from the data what shapes the model. Equal results mean equal `_fit_template`."""
 
     @abstractmethod
-    def _template(self, data: Data) -> Stack:
+    def _fit_template(self, data: Data) -> Stack:
         """The model's parts, with NaN for whatever `fit` is to initialise."""
 
     @abstractmethod
-    def _settings(self) -> Settings:
+    def _training_settings(self) -> Settings:
         """How to train."""
 
     @abstractmethod
-    def _adopt(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
+    def _adopt_fits(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
         """Give each of some copies of this model the parameters of its fit."""
 
     def _trains_by_parts(self) -> bool:
-        """False for a model that trains in its own way, in `_train`."""
+        """False for a model that trains in its own way, in `_run_training`."""
         return True
 
     def fit(
@@ -95,7 +95,7 @@ class Fitting(Methods):
             If a state has no rows, or has collapsed.
         """
         with self._unchanged_on_failure():
-            faults = self._train(self._training_data(X, lengths, states, sample_weight))
+            faults = self._run_training(self._training_data(X, lengths, states, sample_weight))
         warn(faults)
         return self
 
@@ -110,24 +110,24 @@ class Fitting(Methods):
                 vars(self).update(before)
             raise
 
-    def _train(self, data: Data) -> list[tuple[str, type[Warning]]]:
+    def _run_training(self, data: Data) -> list[tuple[str, type[Warning]]]:
         """Fit the model, and return what is amiss with it."""
         self._look_over(data)
-        template, settings = self._template(data), self._settings()
+        template, settings = self._fit_template(data), self._training_settings()
         run = Training(template, data, settings)
         try:
             run.run()
         except KeyboardInterrupt as interrupt:
             if fits := run.fits(unless_unstarted=True):
-                self._finish(fits, [self], template, data)
+                self._finish_fits(fits, [self], template, data)
                 interrupt.leaves_progress = True  # type: ignore[attr-defined]
             raise
         fits = run.fits()
-        self._finish(fits, [self], template, data)
+        self._finish_fits(fits, [self], template, data)
         return training.faults(fits[0], settings.n_iter, settings.tol)
 
-    def _finish(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
-        self._adopt(fits, models, template, data)
+    def _finish_fits(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
+        self._adopt_fits(fits, models, template, data)
         for model, fit in zip(models, fits, strict=True):
             model.converged_ = fit.converged
             model.monitor_._reset()
@@ -160,7 +160,7 @@ def fit_each(model: Model, sequences: Iterable[Observations]) -> list[Model | No
     """
     if not isinstance(model, Fitting):
         raise TypeError(f"model must be an hmmfast estimator, not {type(model).__name__}")
-    model._settings()
+    model._training_settings()
     each = _EachFit(model)
     for X in sequences:
         each.add(X)
@@ -233,7 +233,7 @@ class _EachFit:
         models = [self.fitted[n] for n, _ in entries]
         data = entries[0][1]
         try:
-            template, settings = models[0]._template(data), models[0]._settings()
+            template, settings = models[0]._fit_template(data), models[0]._training_settings()
             if len(entries) > 1 and not training.needs_search(template):
                 for entry in entries:  # textbook iterations, which each fit stops in its own time
                     self.fit([entry])
@@ -250,7 +250,7 @@ class _EachFit:
                 self.fit(entries[len(entries) // 2 :])
             return
         fits = run.fits()
-        models[0]._finish(fits, models, template, data)
+        models[0]._finish_fits(fits, models, template, data)
         for (n, _), fit in zip(entries, fits, strict=True):
             for message, category in training.faults(fit, settings.n_iter, settings.tol):
                 verb = "have a doubtful fit" if category is RuntimeWarning else "did not converge"

@@ -235,7 +235,7 @@ class HMM(Fitting, Criteria):
             for m in self._members()
         )
 
-    def _chain(self) -> Chain:
+    def _checked_chain(self) -> Chain:
         return self._checked()[0]
 
     def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
@@ -264,7 +264,7 @@ class HMM(Fitting, Criteria):
                 columns[name] = rows if is_whole else rows[:, n]
         return columns
 
-    def _expectation(self, probs: Floats) -> Any:
+    def _expected_rows(self, probs: Floats) -> Any:
         return self._by_column([family.expectation(probs) for family in self._checked()[1]])
 
     def _count_parameters(self) -> int:
@@ -319,7 +319,7 @@ class HMM(Fitting, Criteria):
 
     # Training
 
-    def _settings(self) -> Settings:
+    def _training_settings(self) -> Settings:
         training.check_settings(self.n_init, self.n_iter, self.tol)
         seed = training.draw_seed(self.random_state)
         return Settings(self.n_init, self.n_iter, self.tol, True, seed, bool(self.verbose))
@@ -364,7 +364,7 @@ class HMM(Fitting, Criteria):
             for m, (gaps, s) in zip(members, self._findings, strict=True)
         )
 
-    def _template(self, data: Data) -> Stack:
+    def _fit_template(self, data: Data) -> Stack:
         chain = self._given_chain()
         has_gaps, surveys = zip(*self._findings, strict=True)
         families = [
@@ -402,7 +402,7 @@ class HMM(Fitting, Criteria):
                 raise ValueError(f"fixed names {key!r}, but it has been given no value to keep")
         return Stack(parts[0], parts[1:])
 
-    def _adopt(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
+    def _adopt_fits(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
         stack, members = fits[0].stack, self._members()
         with np.errstate(all="ignore"):
             log_probs = data.add_up(stack.score).tolist()

@@ -37,7 +37,7 @@ class Methods(ABC):
         """The observations, laid out for the engine."""
 
     @abstractmethod
-    def _chain(self) -> Chain:
+    def _checked_chain(self) -> Chain:
         """The start and the transitions. All the parameters are checked first."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Methods(ABC):
         """The arguments of the engine's recursions."""
 
     @abstractmethod
-    def _expectation(self, probs: Floats) -> Any:
+    def _expected_rows(self, probs: Floats) -> Any:
         """The expected observations under (T, K) distributions of the state, or None."""
 
     def _unchanging_problem(self) -> Callable[[Batch], tuple[Chain, Emitter, Batch]]:
@@ -196,7 +196,7 @@ class Methods(ABC):
         if algorithm not in ALGORITHMS:
             raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
         batch = self._batch(X, lengths)
-        log_prob, states = self._decode(batch, algorithm)
+        log_prob, states = self._decode_batch(batch, algorithm)
         return log_prob, batch.split(states)
 
     def predict(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
@@ -280,7 +280,7 @@ class Methods(ABC):
         -------
         ndarray of shape (n_components,)
         """
-        chain = self._chain().in_probabilities()
+        chain = self._checked_chain().in_probabilities()
         return stationary_distribution(chain.matrix())
 
     def _score(
@@ -299,7 +299,7 @@ class Methods(ABC):
         possible_total(log_probs, chain, emitter, batch)
         return log_probs, posteriors
 
-    def _decode(self, batch: Batch, algorithm: str) -> tuple[float, States]:
+    def _decode_batch(self, batch: Batch, algorithm: str) -> tuple[float, States]:
         chain, emitter, batch = self._problem(batch)
         if algorithm == "viterbi":
             log_probs, states = engine.viterbi(chain, emitter, batch, self.n_threads)

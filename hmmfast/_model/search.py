@@ -17,8 +17,6 @@ from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import Mask
 from hmmfast._parts.part import Indices
 
-#: The most rows that the starts race on.
-SAMPLE_ROWS = 2**16
 #: Starts that end this many nats behind the leader are converged too, up to so many of them.
 _MARGIN, _MOST_FINALISTS = 2.0, 4
 #: A start has finished its race when a cycle gains less than this.
@@ -32,6 +30,11 @@ _FEWEST_TO_REARRANGE, _MOST_TO_REARRANGE = 4, 64
 _MOST_ROUNDS = 20
 #: What a collapsed model is ranked by: behind every sound one, but ahead of an impossible one.
 _COLLAPSED = -1e15
+
+
+def count_sample_rows(n_columns: int) -> int:
+    """The most rows that the starts race on. A row of one column, such as a symbol, says least."""
+    return max(min(2**18 // n_columns, 2**16), 2**14)
 
 
 def count_starts(n_states: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmmfast._inference import rows as _rows
-from hmmfast._kernels.clusters import cluster
+from hmmfast._kernels.clusters import cluster, count_moves
 from hmmfast._model.data import Sequences, ranges
 from hmmfast._model.stack import Stack
 from hmmfast._parts.arrays import Floats
@@ -104,7 +104,7 @@ class Starts:
                 window, kind = RECIPES[(n // 2 + 1) % len(RECIPES)]
             # A bound can be highest with states to spare.
             spare = (n // 2) % n_states if self.template.chain.prunes and n % 2 else 0
-            n_tries = 3 if n == 0 and n_states > 3 else 1
+            n_tries = 3 if n < 2 and n_states > 3 else 1
             cluster(
                 self.features[kind], self.bounds, n_states - spare, window, seeds[n], n_tries, row
             )
@@ -151,15 +151,7 @@ class Starts:
 
     def moves(self, labels: Labellings) -> Floats:
         """The (G · S, K, K) moves between adjacent rows' labels."""
-        n, n_starts, lengths = self.n_states + 1, len(labels), self.data.lengths
-        before = labels + 1  # 0 is no label, or the end of a sequence
-        after = before[:, 1:].copy()
-        after[:, lengths.cumsum()[:-1] - 1] = 0
-        pairs = before[:, :-1] * np.intp(n) + after + (n * n * np.arange(n_starts))[:, None]
-        if self.n_groups > 1:
-            pairs += (n * n * n_starts * np.arange(self.n_groups)).repeat(np.diff(self.bounds))[:-1]
-        counts = np.bincount(pairs.ravel(), minlength=self.n_groups * n_starts * n * n)
-        return counts.reshape(-1, n, n)[:, 1:, 1:] * 1.0
+        return count_moves(labels, self.data.lengths, self.bounds, self.n_states)
 
     # Which cluster is which state
 

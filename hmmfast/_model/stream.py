@@ -51,7 +51,7 @@ class Stream:
     __module__ = "hmmfast"
 
     def __init__(self, model: "Methods") -> None:
-        chain = model._chain()
+        chain = model._checked_chain()
         self._model, self._weights, self._logs = model, chain.in_probabilities(), chain.in_logs()
         into = self._weights.matrix().T
         self._into = into if chain.entries is None else into.tocsr()
@@ -123,7 +123,7 @@ class Stream:
         weights = np.exp(chain.start) if chain.log else chain.start
         for row in probs:
             weights = self._into.dot(np.divide(weights, weights.sum(), out=row))
-        return Forecast(probs, self._model._expectation(probs))
+        return Forecast(probs, self._model._expected_rows(probs))
 
     def _forecast_each(self, batch: Batch, n_steps: int) -> list[Forecast]:
         """What a copy of the stream forecasts after each of the sequences."""

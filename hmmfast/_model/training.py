@@ -9,7 +9,7 @@ from hmmfast._inference.batch import Array, Batch
 from hmmfast._model import em
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.monitor import ConvergenceMonitor
-from hmmfast._model.search import SAMPLE_ROWS, Search, count_starts
+from hmmfast._model.search import count_sample_rows, Search, count_starts
 from hmmfast._model.stack import Emissions, Stack
 from hmmfast._model.starts import Starts
 from hmmfast._parts.arrays import NO_EVIDENCE, Floats, check_integer
@@ -158,7 +158,7 @@ class Training:
         searches = needs_search(template)
         with np.errstate(all="ignore"):
             self._starts, sample = make_starts(
-                template, data, SAMPLE_ROWS if searches else _SCALE_ROWS
+                template, data, count_sample_rows(data.n_columns) if searches else _SCALE_ROWS
             )
             if not searches:
                 self._iterate(self._starts.pooled)
