@@ -7,7 +7,7 @@ from problems import RAGGED, left_to_right, per_step, random_problem, with_dead_
 from scipy import sparse
 
 import hmmfast
-from hmmfast import _hmmc
+from hmmfast._hmmlearn import _hmmc
 from hmmfast._inference.chain import MAX_SPARSE_STATES, MAX_STATES, Chain
 
 START, TRANS, LOG_EMIT = np.array([0.6, 0.4]), np.array([[0.7, 0.3], [0.4, 0.6]]), np.zeros((6, 2))

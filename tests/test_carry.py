@@ -15,7 +15,8 @@ import hmmfast
 from hmmfast._inference.batch import Batch
 from hmmfast._inference.carry import advance
 from hmmfast._inference.chain import Chain
-from hmmfast._inference.engine import GIVEN, Emitter
+from hmmfast._inference.engine import GIVEN
+from hmmfast._inference.request import Emitter, Term
 
 START, TRANS = np.full(2, 0.5), problems.sticky(2, 0.1)
 both_rings = pytest.mark.parametrize("max_plus", [False, True], ids=["sum", "max"])
@@ -110,7 +111,7 @@ def test_a_family_computes_the_last_row(isa, n_symbols, max_plus):
     rng = np.random.default_rng(0)
     table = problems.stochastic(rng.random((2, n_symbols)))
     symbols = rng.integers(n_symbols, size=(41, 1))
-    emitter = Emitter("categorical", (table,), None)
+    emitter = Emitter((Term("categorical", (table[None],)),), None, len(table))
     assert_same(
         in_chunks(Chain(START, TRANS), symbols, 20, max_plus, emitter),
         by_steps(np.log(START), np.log(TRANS), np.log(table.T[symbols[:, 0]]), max_plus),

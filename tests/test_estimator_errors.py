@@ -51,7 +51,7 @@ def test_a_huge_alphabet_is_refused():
 @pytest.mark.parametrize(
     ("kind", "X", "message"),
     [
-        ("Categorical", [0, 1, 2], "must be a 2-D array"),
+        ("Poisson", np.ones((2, 2, 2, 4)), "must be a 2-D array"),
         ("Categorical", np.ones((5, 2)), "one column of symbols"),
         ("Multinomial", [[0], [1], [2]], "use CategoricalHMM"),
         ("Gaussian diag", np.ones((5, 3)), "X has 3 features, but the model has 4"),

@@ -73,10 +73,8 @@ def test_a_list_is_a_batch(kind):
 
 @every_kind
 def test_em_never_loses_likelihood(kind):
-    flat_priors = {"covars_prior": 0} if kind.startswith("Gaussian") else {}
-    if kind == "GMM spherical":
-        flat_priors = {"covars_prior": -3}
-    model = blank(kind, random_state=0, n_iter=12, tol=-np.inf, **flat_priors)
+    model = blank(kind, random_state=0, n_iter=0).fit(data(kind)[:40])
+    model.set_params(init_params="", n_iter=12, tol=-np.inf)  # with no pseudo-counts
     gains = np.diff(model.fit(data(kind), LENGTHS).monitor_.history)
     assert len(gains) == 11
     assert gains[0] > 0
@@ -151,7 +149,7 @@ def test_any_real_dtype(kind, dtype):
 
 @pytest.mark.parametrize("kind", ["Categorical", "Gaussian diag", "Poisson"])
 def test_fit_copies_no_data(kind):
-    X = np.tile(data(kind), (8000 // data(kind).shape[1], 1))
+    X = np.tile(data(kind), (16_000 // data(kind).shape[1], 1))
     model = blank(kind, random_state=0, n_iter=1)
     tracemalloc.start()
     model.fit(X, [300] * (len(X) // 300))

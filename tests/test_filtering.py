@@ -102,7 +102,7 @@ def test_a_stream_keeps_its_size_and_its_parameters():
         (np.append(np.zeros(70_000), 2)[:, None], "impossible.*step 70002"),
         ([[0], [7]], "has 7 at row 1"),
         ([[np.nan]], "marginalize"),
-        ([0], "2-D"),
+        (np.zeros((1, 1, 1, 1)), "2-D"),
         ([[[0]], [[1]]], "one sequence"),
     ],
 )

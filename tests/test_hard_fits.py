@@ -63,7 +63,7 @@ def test_an_unvisited_state_keeps_its_parameters(covariance_type):
         model.fit(noise())
     assert_allclose(model.means_[:, 0], [noise().mean(), 1000])
     if covariance_type != "tied":
-        assert_allclose(variances(model)[1], noise().var(ddof=1) + 1e-3)
+        assert_allclose(variances(model)[1], noise().var())
     assert_valid(model, noise())
 
 

@@ -17,7 +17,8 @@ from models import (
 from numpy.testing import assert_allclose
 
 import hmmfast
-from hmmfast import _hmmc, base, hmm
+from hmmfast import base, hmm
+from hmmfast._hmmlearn import _hmmc
 
 pytestmark = allow_early_stop
 HOOKS = [
@@ -62,7 +63,8 @@ def passing_on(cls, hook, calls):
 def test_a_hook_that_passes_on_changes_nothing(kind, hook):
     calls, X = [], data(kind)
     classes = passing_on(class_of(kind), hook, calls), None
-    hooked, fused = (blank(kind, cls, n_iter=3, random_state=0).fit(X, LENGTHS) for cls in classes)
+    settings = {"n_iter": 3, "random_state": 0, "like_hmmlearn": True}  # so both have one start
+    hooked, fused = (blank(kind, cls, **settings).fit(X, LENGTHS) for cls in classes)
     assert_same_parameters(hooked, fused)
     assert_allclose(hooked.monitor_.history, fused.monitor_.history, rtol=1e-10)
     assert_allclose(hooked.predict_proba(X, LENGTHS), fused.predict_proba(X, LENGTHS), atol=1e-8)
@@ -71,6 +73,17 @@ def test_a_hook_that_passes_on_changes_nothing(kind, hook):
     assert calls
     if hook in ("_init", "_do_estep"):
         assert calls[0][0] is X
+
+
+@pytest.mark.parametrize("hook", ["_init", "_accumulate_sufficient_statistics", "_do_mstep"])
+@pytest.mark.parametrize(
+    "kind", ["Poisson", "Gaussian full", "GMM diag", "VariationalGaussian diag"]
+)
+def test_the_one_start_of_a_subclass_converges_to_the_fit_of_its_parent(kind, hook):
+    X, classes = data(kind), (passing_on(class_of(kind), hook, []), None)
+    hooked, fused = (blank(kind, cls, n_init=1, random_state=0).fit(X, LENGTHS) for cls in classes)
+    assert hooked.converged_
+    assert_allclose(hooked.score(X, LENGTHS), fused.score(X, LENGTHS), atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("implementation", ["log", "scaling"])
@@ -138,7 +151,7 @@ def test_statistics_edited_by_a_subclass_count():
     X = data("Gaussian diag")
     model = by_hand("Gaussian diag", SharedGaussian, n_iter=1).fit(X)
     assert_allclose(model.means_, [X.mean(axis=0)] * 3)
-    assert_allclose(model.covars_, [np.diag(X.var(axis=0) + 0.01 / len(X))] * 3)
+    assert_allclose(model.covars_, [np.diag(X.var(axis=0))] * 3)
 
 
 def test_parameters_as_properties():
@@ -162,7 +175,20 @@ def test_a_patch_on_the_instance_counts():
 
 
 def test_a_subclass_may_use_everyday_names_for_its_own_ends():
-    names = "_train", "_initialize", "_prepare", "_decode", "_posteriors", "_prior", "_chain"
+    names = (
+        "_train",
+        "_initialize",
+        "_prepare",
+        "_decode",
+        "_posteriors",
+        "_prior",
+        "_chain",
+        "_settings",
+        "_store",
+        "_draw",
+        "_statistics",
+        "_expectation",
+    )
     X, cls = data("Poisson"), type("Own", (hmm.PoissonHMM,), dict.fromkeys(names))
     own, plain = (blank("Poisson", c, random_state=0, algorithm="map").fit(X) for c in (cls, None))
     assert own.decode(X)[0] == plain.decode(X)[0]

@@ -6,12 +6,13 @@ from math import factorial
 import numpy as np
 import pytest
 from contract import assert_logs_close
-from hmmfast._families.multinomial import Multinomial
-from hmmfast._families.poisson import Poisson
 from numpy.testing import assert_array_equal
 
 from hmmfast._inference import engine
 from hmmfast._inference.batch import Batch
+from hmmfast._model.stack import Emissions
+from hmmfast.emissions import Multinomial, Poisson
+from hmmfast.emissions._terms import Place
 
 SIZES = [300, 8000, 9000, 10**6, 10**9, 10**12, 10**15]
 
@@ -54,7 +55,9 @@ def multinomial(row, probs, n_trials):
 
 
 def densities(family, X):
-    return engine.log_emissions(family.emitter, Batch(X))
+    (values,) = family.values().values()
+    place = Place(len(values), X.shape[1], missing=bool(np.isnan(X).any()))
+    return engine.log_emissions(Emissions([family.placed(place)]).emitter(), Batch(X))
 
 
 def with_gaps(X, rng):
@@ -62,7 +65,7 @@ def with_gaps(X, rng):
 
 
 def test_a_rate_of_a_billion(isa):
-    found = densities(Poisson([[1e9]], 1, 1, False), np.array([[1_000_031_622]]))
+    found = densities(Poisson([1e9]), np.array([[1_000_031_622]]))
     assert found.item() == pytest.approx(-11.780557434520075, rel=1e-14)
 
 
@@ -74,7 +77,7 @@ def test_poisson(isa, size, missing):
     X = rng.poisson(rates[rng.integers(3, size=45)]).astype(float)
     X = with_gaps(X, rng) if missing else X
     expected = [[float(poisson(row, state)) for state in rates] for row in X]
-    assert_logs_close(densities(Poisson(rates, 3, 3, missing), X), expected)
+    assert_logs_close(densities(Poisson(rates), X), expected)
 
 
 @pytest.mark.parametrize("gaps", ["none", "known total", "unknown total"])
@@ -86,11 +89,11 @@ def test_multinomial(isa, size, gaps):
     X = X if gaps == "none" else with_gaps(X, rng)
     n_trials = size if gaps == "known total" else None
     expected = [[float(multinomial(row, state, n_trials)) for state in table] for row in X]
-    assert_logs_close(densities(Multinomial(table, n_trials, gaps != "none"), X), expected)
+    assert_logs_close(densities(Multinomial(table, trials=n_trials), X), expected)
 
 
 def test_a_large_count_leaves_its_neighbours_alone(isa):
-    family = Poisson([[5000.0], [1e9]], 2, 1, False)
+    family = Poisson([5000.0, 1e9])
     X = np.random.default_rng(0).poisson(5000, size=(50, 1))
     before = densities(family, X)
     X[-1] = 10**9

@@ -8,7 +8,7 @@ import problems
 import pytest
 from contract import assert_counts_close, assert_logs_close
 
-from hmmfast import _hmmc
+from hmmfast._hmmlearn import _hmmc
 from hmmfast._inference import lattice_counts
 
 

@@ -80,10 +80,8 @@ def test_complete_data_give_the_same_fit(kind):
 
 @pytest.mark.parametrize("kind", KINDS + VARIATIONAL_KINDS)
 def test_the_likelihood_never_falls(isa, kind):
-    flat = {"covars_prior": 0} if kind.startswith("Gaussian") else {}
-    if kind == "GMM spherical":
-        flat = {"covars_prior": -3}
-    model = blank(kind, random_state=0, n_iter=25, tol=-np.inf, **flat, **SKIP)
+    model = blank(kind, random_state=0, n_iter=0, **SKIP).fit(with_gaps(data(kind))[:40])
+    model.set_params(init_params="", n_iter=25, tol=-np.inf)  # with no pseudo-counts
     history = np.array(model.fit(with_gaps(data(kind)), LENGTHS).monitor_.history)
     assert np.diff(history).min() > -1e-8
     assert history[-1] > history[0] + 1
@@ -140,7 +138,7 @@ def test_initialisation_finds_clusters_through_gaps(kind):
     rng = np.random.default_rng(0)
     centres = 1e6 + 8 * np.array([[0, 0, 0], [1, 1, 1], [2, 2, -1]])
     X = with_gaps(centres[rng.integers(3, size=15_000)] + rng.normal(size=(15_000, 3)), 0.9, 0.4)
-    means = blank(kind, random_state=0, n_iter=0, **SKIP).fit(X).means_
+    means = blank(kind, random_state=0, **SKIP).fit(X).means_
     assert_allclose(means[means[:, 0].argsort()], centres, rtol=0, atol=0.5)
 
 
@@ -178,7 +176,7 @@ def test_errors(kind):
 
 
 def test_observed_counts_may_not_exceed_the_trials():
-    with pytest.raises(ValueError, match="step 1 add up to more than n_trials=7"):
+    with pytest.raises(ValueError, match="more than 7 trials.*step 1"):
         by_hand("Multinomial", **SKIP).score([[7, 0, 0, 0], [5, np.nan, 3, 0]])
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hmmfast._estimators import saving
 from models import KINDS, LENGTHS, VARIATIONAL_KINDS, allow_early_stop, blank, by_hand, data
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 import hmmfast
-from hmmfast import _model_file, hmm
+from hmmfast import hmm
+from hmmfast._hmmlearn import saving
+from hmmfast._model import json_file
 from hmmfast.tagging import Tagger
 
 pytestmark = allow_early_stop
@@ -118,7 +119,7 @@ BAD_FILES = {
     "nested too deeply": b"[" * 1_000_000,
     "'format' is given twice": b'{"format": 1, "format": 1}',
     "not a model file": [1, 2],
-    "upgrade hmmfast": {"format": 2, "anything": "else"},
+    "upgrade hmmfast": {"format": 3, "anything": "else"},
     "whole number such as 1": CASINO | {"format": "1"},
     "or Tagger, not 'os.system'": CASINO | {"model": "os.system"},
     "unknown key 'setings'": CASINO | {"setings": {}},
@@ -174,10 +175,10 @@ def test_nonsense_anywhere_loads_or_raises_value_error(kind, path):
 
 def test_the_size_limit_holds_both_ways(path, monkeypatch):
     path.touch()
-    os.truncate(path, _model_file.MAX_BYTES + 1)
+    os.truncate(path, json_file.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="limit of 256 MiB"):
         hmmfast.load(path)
-    monkeypatch.setattr(_model_file, "MAX_BYTES", 100)
+    monkeypatch.setattr(json_file, "MAX_BYTES", 100)
     with pytest.raises(ValueError, match="limit"):
         by_hand("Poisson").save(path)
 

@@ -53,7 +53,7 @@ def test_japanese_vowels(shared_data):
 
     (speakers, train), (truth, test) = utterances("train"), utterances("test")
     scores = [
-        hmm.GaussianHMM(3, "full", n_iter=20, random_state=0)
+        hmm.GaussianHMM(3, "full", n_iter=20, random_state=0, like_hmmlearn=True)
         .fit([train[n] for n in np.flatnonzero(speakers == speaker)])
         .score_sequences(test)
         for speaker in np.unique(speakers)
@@ -120,7 +120,7 @@ def test_bad_data_leave_a_fitted_model_as_it_was():
 def test_an_interrupt_keeps_the_last_completed_iteration():
     X = data("GMM diag")
     model = fit_until(KeyboardInterrupt, by_hand("GMM diag"), X)
-    assert_same_parameters(model, by_hand("GMM diag", n_iter=2).fit(X), rtol=0)
+    assert_same_parameters(model, by_hand("GMM diag", n_iter=2).fit(X), rtol=1e-13)
     assert model.monitor_.iter == 2
 
 

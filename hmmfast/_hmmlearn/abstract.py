@@ -235,7 +235,9 @@ class AbstractHMM(Inference, Fitting):
             )
 
     def _fit_template(self, data: Data) -> Stack:
-        chain = self._holding_others(self._chain_part(self._fresh_letters(self._chain_letters)), self._chain_letters)
+        chain = self._holding_others(
+            self._chain_part(self._fresh_letters(self._chain_letters)), self._chain_letters
+        )
         family = self._family_part(self._fresh_letters(self._family_letters))
         if family.place.n_columns != data.n_columns:
             raise ValueError(
@@ -287,7 +289,9 @@ class AbstractHMM(Inference, Fitting):
         self._set_n_features(hooked.data_for(self, self._batch(X)))
 
     def _starts_as_hmmlearn(self) -> bool:
-        return bool(self.like_hmmlearn) and (self._fit_attempt is None or self._fit_attempt.is_theirs)
+        return bool(self.like_hmmlearn) and (
+            self._fit_attempt is None or self._fit_attempt.is_theirs
+        )
 
     def _init_emissions(self, X: Observations, lengths: ArrayLike | None) -> None:
         """A built-in family's part of `_init`."""

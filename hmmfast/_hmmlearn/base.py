@@ -121,14 +121,19 @@ class BaseHMM(AbstractHMM, Criteria):
 
     def _count_now(self) -> int:
         """Zeros count as structural."""
-        count = self._holding_others(self._chain_part("", checks=False), self._chain_letters).count_free()
+        count = self._holding_others(
+            self._chain_part("", checks=False), self._chain_letters
+        ).count_free()
         if overrides(self, ("_get_n_fit_scalars_per_param",)):
             counts = self._get_n_fit_scalars_per_param() or {}
             return count + sum(
                 n for code, n in counts.items() if code in self.params and code not in "st"
             )  # type: ignore[no-any-return]
         if self._family_letters:
-            return count + self._holding_others(self._family_part(""), self._family_letters).count_free()  # type: ignore[no-any-return]
+            return (
+                count
+                + self._holding_others(self._family_part(""), self._family_letters).count_free()
+            )  # type: ignore[no-any-return]
         return count + sum(  # type: ignore[no-any-return]
             np.size(value)
             for name, value in vars(self).items()

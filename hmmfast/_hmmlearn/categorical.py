@@ -116,7 +116,9 @@ class BaseCategoricalHMM(AbstractHMM):
     def _check_and_set_n_features(self, X: Observations) -> None:
         super()._check_and_set_n_features(X)
         if not isinstance(X, Batch):  # a subclass may go on to use the symbols as indices
-            Emissions([self._symbol_family(Categorical(), self.n_features)]).find_fault(self._batch(X))
+            Emissions([self._symbol_family(Categorical(), self.n_features)]).find_fault(
+                self._batch(X)
+            )
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         return self._with_chain_scalars(e=self.n_components * (self.n_features - 1))

@@ -85,7 +85,9 @@ class BaseGaussianHMM(AbstractHMM):
     def _normal_family(self, cls: Any, mean: Floats, cov: Floats, **attributes: Any) -> Any:
         has_matrices(self.covariance_type)
         family = cls(covariance=self.covariance_type)
-        return self._placed_family(family, mean.shape[1], mean=mean[None], cov=cov[None], **attributes)
+        return self._placed_family(
+            family, mean.shape[1], mean=mean[None], cov=cov[None], **attributes
+        )
 
     def _family(self) -> Any:
         means = self._checked_means()

@@ -349,7 +349,10 @@ def initialize_emissions(model: "AbstractHMM", batch: Batch, fresh: str) -> None
     with np.errstate(all="ignore"):
         template = Stack(chain, [model._family_part(fresh)])
         starts, _ = training.make_starts(
-            template, data, count_sample_rows(data.n_columns) if is_ours else _SCALE_ROWS, guesses=is_ours
+            template,
+            data,
+            count_sample_rows(data.n_columns) if is_ours else _SCALE_ROWS,
+            guesses=is_ours,
         )
         stack, number = _propose(starts, model) if is_ours else (starts.pooled, 0)
     if is_ours:
@@ -368,7 +371,10 @@ def _follow_labels(model: "AbstractHMM", attempt: Attempt, letters: str) -> None
 
     Each also has one row's worth of all the data, so that nothing starts at probability zero.
     """
-    n_states, sample = model.n_components, attempt.data.sample(count_sample_rows(attempt.data.n_columns))
+    n_states, sample = (
+        model.n_components,
+        attempt.data.sample(count_sample_rows(attempt.data.n_columns)),
+    )
     x = np.where(model._is_missing(rows := _rows.joined(sample.batch)), np.nan, rows)
     plain = Sequences(
         Batch(Sample(x, sample.row_bounds).standardised, sample.lengths), sample.states

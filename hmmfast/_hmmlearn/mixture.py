@@ -171,7 +171,9 @@ class GMMHMM(BaseHMM):
             np.expand_dims(stored, _UNSTORED.get(kind, ())),
         )
         family = (GaussianMixture if fresh else _TheirMixture)(self.n_mix, covariance=kind)
-        return self._placed_family(family, size, weights=weights[None], mean=means[None], cov=cov[None])
+        return self._placed_family(
+            family, size, weights=weights[None], mean=means[None], cov=cov[None]
+        )
 
     def _family(self) -> Any:
         return self._mixture_family("")
@@ -297,7 +299,9 @@ class GMMHMM(BaseHMM):
             self._emitter_for(plain, batch), batch, probs, self.n_threads
         )
         shape = mixture.weights.shape
-        return self._named_statistics(family, [tuple(own.reshape(shape + own.shape[3:]) for own in sums)])
+        return self._named_statistics(
+            family, [tuple(own.reshape(shape + own.shape[3:]) for own in sums)]
+        )
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         n_gaussians = self.n_components * self.n_mix

@@ -126,7 +126,9 @@ class Fitting(Methods):
         self._finish_fits(fits, [self], template, data)
         return training.faults(fits[0], settings.n_iter, settings.tol)
 
-    def _finish_fits(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
+    def _finish_fits(
+        self, fits: list[Fit], models: list[Self], template: Stack, data: Data
+    ) -> None:
         self._adopt_fits(fits, models, template, data)
         for model, fit in zip(models, fits, strict=True):
             model.converged_ = fit.converged

@@ -359,7 +359,7 @@ class HMM(Fitting, Criteria):
                 repr(m),
                 getattr(m.family, "n_symbols", 0),
                 gaps,
-                (s.tobytes(), data.n_rows) if m.family.is_tabulated else 0,
+                (s.tobytes(), max(data.n_rows, 256)) if m.family.is_tabulated else 0,
             )
             for m, (gaps, s) in zip(members, self._findings, strict=True)
         )

@@ -9,7 +9,7 @@ from hmmfast._inference.batch import Array, Batch
 from hmmfast._model import em
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.monitor import ConvergenceMonitor
-from hmmfast._model.search import count_sample_rows, Search, count_starts
+from hmmfast._model.search import Search, count_sample_rows, count_starts
 from hmmfast._model.stack import Emissions, Stack
 from hmmfast._model.starts import Starts
 from hmmfast._parts.arrays import NO_EVIDENCE, Floats, check_integer
@@ -75,7 +75,7 @@ def survey(families: list[Family], columns: list[slice], data: Data) -> list[Flo
             [np.array(family.survey(block[:, own]), float) for block in _rows.blocks(part.batch)]
             for family, own in zip(families, columns, strict=True)
         ]
-        return [np.fmax.reduce(each) if each else np.full(1, np.nan) for each in found]
+        return [np.fmax.reduce(each) if each else np.full(3, np.nan) for each in found]
 
     return data.add_up(work, lambda one, other: [*map(np.fmax, one, other)])
 

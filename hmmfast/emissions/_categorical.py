@@ -67,6 +67,7 @@ class Categorical(Probabilities):
     probs: Floats = parameter(SIMPLEX, "column", "symbol")
     options = ("symbols",)
     n_symbols = 0
+    _is_sized = True
 
     def __init__(
         self,
@@ -92,7 +93,8 @@ class Categorical(Probabilities):
         return np.shape(self.probs)[-2] if np.ndim(self.probs) + len(self.shared) == 3 else 1
 
     def placed(self, place: Place, prefix: str = "") -> Self:
-        sized = self.replace(n_symbols=self._n_given_symbols() or 1)
+        size = self._n_given_symbols()
+        sized = self.replace(n_symbols=size or 1, _is_sized=size > 0)
         return super(Categorical, sized).placed(place, prefix)
 
     def survey(self, block: NDArray[Any]) -> list[float]:
@@ -104,7 +106,7 @@ class Categorical(Probabilities):
         return self.replace(n_symbols=int(survey[0]) + 1 if 0 <= survey[0] < MAX_SYMBOLS else 0)
 
     def excludes(self, block: NDArray[Any]) -> tuple[Mask, str]:
-        limit = self._n_given_symbols() or MAX_SYMBOLS
+        limit = (self._is_sized and self._n_given_symbols()) or MAX_SYMBOLS
         is_bad = COUNTS.excludes(block) | (block >= np.float64(limit))
         if self.place.missing:
             is_bad &= block == block

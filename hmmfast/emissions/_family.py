@@ -253,7 +253,9 @@ class Family(Part):
 
     def survey(self, block: NDArray[Any]) -> list[float]:
         """Numbers about some rows, whose largest over all rows `surveyed` is given."""
-        return [np.fmax.reduce(block, None)] if self.is_tabulated else []
+        return (
+            [np.fmax.reduce(block, None), -np.fmin.reduce(block, None)] if self.is_tabulated else []
+        )
 
     @property
     def is_tabulated(self) -> bool:
@@ -263,8 +265,11 @@ class Family(Part):
 
     def for_counts(self, survey: Floats, n_rows: int) -> Self:
         """With a table up to the largest count, unless that would cost more than the rows do."""
-        largest = 0 if np.isnan(survey[0]) else survey[0]
-        fits = 0 <= largest <= min(max(n_rows, 256), 2**20)
+        largest, least = (0, self.support.least) if np.isnan(survey[0]) else (survey[0], -survey[1])
+        # A table can't refuse what is outside the support.
+        fits = self.support.least <= least and largest <= min(
+            max(n_rows, 256), 2**20, self.support.most
+        )
         return self.replace(place=self.place._replace(largest=int(largest) if fits else None))
 
     @property
@@ -350,7 +355,7 @@ class Family(Part):
     def updated(self, **values: Floats) -> Self:
         for name, (least, most) in self.limits().items():
             if name in values:
-                values[name] = np.minimum(np.maximum(values[name], least), most)
+                values[name] = np.fmin(np.fmax(values[name], least), most)
         for name, array in values.items():
             if self.common_axes(name):
                 values[name] = array + np.zeros_like(getattr(self, name))

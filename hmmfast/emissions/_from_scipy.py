@@ -59,6 +59,7 @@ class FromScipy(Family):
                 f"All the parameters of {source.name} are held; leave one to the states"
             )
         self.declared = {name: parameter(domain) for name, domain in free.items()}
+        self.support = self._fixed_support()
         super().__init__(shared=shared, **(initial or {}))
 
     def arguments(self) -> dict[str, Any]:
@@ -72,23 +73,28 @@ class FromScipy(Family):
     def _source(self) -> Any:
         return getattr(scipy("stats"), self.source) if type(self.source) is str else self.source
 
-    @property
-    def support(self) -> Interval:  # type: ignore[override]
-        """As far as it does not depend on what is trained."""
-        source, loc = self._source, self.constants.get("loc", 0)
-        is_whole, scale = hasattr(source, "logpmf"), self.constants.get("scale", 1)
-        least, most = -1e150, 1e150
-        if "loc" not in self.declared and not self._has_moving_ends():
-            is_unscaled = "scale" not in self.declared
-            least = max(loc + scale * source.a, least) if is_unscaled or not source.a else least
-            most = min(loc + scale * source.b, most) if is_unscaled or not source.b else most
-        elif is_whole and source.a >= 0:
-            least = loc
-        kind = "integers" if is_whole else "numbers"
-        return Interval(least, most, f"{kind} from {least:g} to {most:g}", is_whole)
-
-    def _has_moving_ends(self) -> bool:
-        return "_get_support" in vars(type(self._source))
+    def _fixed_support(self) -> Interval:
+        """The ends that two different sets of parameters have in common."""
+        domains = {name: declared.domain for name, declared in self.declared.items()}
+        (least, most), (other_least, other_most) = (
+            self._source.support(
+                **{
+                    name: domain.from_free(np.array(z + n))
+                    for n, (name, domain) in enumerate(domains.items())
+                },
+                **self.constants,
+            )
+            for z in (0.3, 0.8)
+        )
+        least = max(float(least), -1e150) if least == other_least else -1e150
+        most = min(float(most), 1e150) if most == other_most else 1e150
+        is_whole = hasattr(self._source, "logpmf")
+        return Interval(
+            least,
+            most,
+            f"{'integers' if is_whole else 'numbers'} from {least:g} to {most:g}",
+            is_whole,
+        )
 
     def log_density(self, x: Floats) -> Floats:
         density = getattr(self._source, "logpmf", None) or self._source.logpdf
