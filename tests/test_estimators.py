@@ -149,7 +149,7 @@ def test_any_real_dtype(kind, dtype):
 
 @pytest.mark.parametrize("kind", ["Categorical", "Gaussian diag", "Poisson"])
 def test_fit_copies_no_data(kind):
-    X = np.tile(data(kind), (16_000 // data(kind).shape[1], 1))
+    X = np.tile(data(kind), (24_000 // data(kind).shape[1], 1))
     model = blank(kind, random_state=0, n_iter=1)
     tracemalloc.start()
     model.fit(X, [300] * (len(X) // 300))

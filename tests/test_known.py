@@ -131,6 +131,8 @@ def test_hooks_honour_states_and_weights(kind, hook):
         from_given(kind, cls, n_iter=3).fit(X, LENGTHS, **known)
         for cls in (None, hooked(kind, hook))
     )
+    for model in plain, through_hook:
+        model._estep_begin()  # which leaves a variational model's weights among its attributes
     assert_same_parameters(plain, through_hook)
 
 

@@ -185,7 +185,7 @@ class GMMHMM(BaseHMM):
         family.weights_prior = priors.dirichlet(
             "weights_prior", self.weights_prior, family.weights, self.like_hmmlearn
         )
-        if not is_unset(self.means_weight, 0):
+        if not is_unset(self.means_prior, 0) or not is_unset(self.means_weight, 0):
             family.mean_prior, family.mean_weight = self._means_prior(family.mean.shape[1:])
         return family.replace(**self._covars_prior(family.mean.shape[3]))
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hmmfast._parts.arrays import Floats

@@ -19,8 +19,8 @@ from hmmfast.emissions._sample import Sample
 
 #: With fewer values than this per parameter, covariances shrink.
 _ENOUGH_VALUES = 10
-#: The rows that the pooled variances within states are then worth, for variances and for matrices.
-_SHRINKAGE = 1.0
+#: The rows that the pooled variances within states are then worth, at most.
+_SHRINKAGE = 8
 #: Up to so many features, the starts look at their products too.
 _MOST_PRODUCTS = 6
 
@@ -233,9 +233,9 @@ class Gaussians(Family):
         fitted = self.replace(**self._pseudo_rows(within, 1)).maximize(sums)
         new = self.replace(**fitted.values())
         if self.shrinks and step == 0:
-            is_few = self.n_rows * within.shape[-1] < _ENOUGH_VALUES * self._n_values()
-            if is_few.any():
-                rows = _SHRINKAGE * self.shrinks * is_few
+            values = self.n_rows * within.shape[-1] / self._n_values()
+            rows = _SHRINKAGE * self.shrinks * np.maximum(1 - values / _ENOUGH_VALUES, 0)
+            if rows.any():
                 new = new.replace(**self._pseudo_rows(within[firsts], rows))
         return new
 
