@@ -8,11 +8,11 @@ import numpy as np
 
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
-from hmmfast._model import moves
 from hmmfast._model.data import Data, Sequences, ranges
 from hmmfast._model.em import Climb
+from hmmfast._model.moves import N_MOVES, Moves
 from hmmfast._model.stack import Stack
-from hmmfast._model.starts import Starts
+from hmmfast._model.starts import Labellings, Starts
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import Mask
 from hmmfast._parts.part import Indices
@@ -25,8 +25,9 @@ _RACE_TOL = 0.05
 _PATIENCE = 5.0
 #: Fewer sequences than this leave SIMD lanes empty, so the race cuts them into so many stretches.
 _LANES, _SHORTEST_STRETCH = 8, 60
-#: Between these numbers of states, the leader's are split and merged.
-_FEWEST_TO_REARRANGE, _MOST_TO_REARRANGE = 4, 64
+#: Up to this number of states, the leader's are split and merged.
+_MOST_TO_REARRANGE = 64
+AG1,AG2,RR,NF=4,3,3,4
 _MOST_ROUNDS = 20
 #: What a collapsed model is ranked by: behind every sound one, but ahead of an impossible one.
 _COLLAPSED = -1e15
@@ -79,13 +80,8 @@ class Search:
         race = self._race(self._for_race(stack))
         stack, visits, ranks = race.stack, race.visits, self._ranks(race).ravel()
         is_finalist = self._finalists(race)
-        n_states = self._chain.n_states
-        if (
-            rearranges
-            and self._n_iter > 3
-            and _FEWEST_TO_REARRANGE <= n_states + 2 * self._chain.prunes <= _MOST_TO_REARRANGE
-        ):
-            stack = self._rearrange(stack, visits, ranks, is_finalist, seed)
+        if rearranges and self._n_iter > 3:
+            stack = self._improve(stack, visits, ranks, is_finalist, self._count_rounds(race), seed)
         if not self._has_many_starts and self._frees_start():
             stack.chain = stack.chain.replace(start=self._chain.take(stack.groups).start)
         self._converge(stack, visits, is_finalist)
@@ -178,40 +174,69 @@ class Search:
         most = 1 if self._is_partial else _MOST_FINALISTS
         return ((places == 0) | ((places < most) & (ranks == ranks))).ravel()
 
-    def _rearrange(
-        self, stack: Stack, visits: Floats, ranks: Floats, is_finalist: Mask, seed: int
+    def _count_rounds(self, race: Climb) -> Indices:
+        """For each group, how many rounds may fail to improve its leader before the search ends.
+
+        Starts that reach the leader by themselves show that there are few optima to look through.
+        """
+        ranks, n_states = self._ranks(race), self._chain.n_states
+        sizes = np.sqrt(np.sort(race.visits, axis=1) / self._weight).reshape(*ranks.shape, -1)
+        leaders = sizes[np.arange(len(ranks)), ranks.argmax(axis=1)][:, None]
+        hopes = ranks + _PATIENCE * np.maximum(race.gain, 0).reshape(ranks.shape) / self._weight
+        agrees = (hopes >= ranks.max(axis=1, keepdims=True) - 1) & (np.abs(sizes - leaders).max(axis=2) < 1)
+        n_agreeing = agrees.sum(axis=1)
+        is_intricate = n_states > 3 or self._chain.prunes or self._has_components
+        rounds = np.where(n_agreeing >= AG1, 0, np.where(n_agreeing >= AG2, 1, RR)) 
+        return np.maximum(rounds, is_intricate) * (1 < n_states * (1 + self._has_components) <= _MOST_TO_REARRANGE)
+
+    @property
+    def _has_components(self) -> bool:
+        return any(family.has_components for family in self._starts.template.emissions)
+
+    def _improve(
+        self, stack: Stack, visits: Floats, ranks: Floats, is_finalist: Mask, n_rounds: Indices, seed: int
     ) -> Stack:
-        """Replace each leader for as long as splits and merges improve it. Updates the arrays."""
-        starts, n_groups = self._starts, self._n_groups
-        size, groups = len(stack) // n_groups, np.arange(n_groups)
-        leaders = groups * size + ranks.reshape(n_groups, -1).argmax(axis=1)
-        is_open, rng = np.isfinite(ranks[leaders]), np.random.default_rng(seed)
-        labels = np.zeros((moves.N_MOVES, starts.data.n_rows), np.int32)
-        for _ in range(_MOST_ROUNDS):
-            best = stack.take(leaders)
-            path, (split_seed, align_seed) = best.decode(starts.data), rng.integers(2**63, size=2)
-            for group in is_open.nonzero()[0]:
-                rows = slice(*starts.bounds[group : group + 2])
-                features = {kind: own[rows] for kind, own in starts.features.items()}
-                n_states, prunes = self._chain.n_states, self._chain.prunes
-                moves.rearrange(path[rows], n_states, features, split_seed, prunes, labels[:, rows])
-            for row in labels:
-                starts.align(row, np.random.default_rng(align_seed))
-            rivals = self._for_race(starts.from_labels(labels, rng))
-            rivals = best.take(rivals.groups).put(np.arange(len(rivals)), rivals)
-            race = Climb(rivals, self._sample, self._n_iter, _RACE_TOL * self._weight)
-            self._compete(race, is_open.repeat(moves.N_MOVES), "Searching", ranks[leaders])
-            found = self._ranks(race)
-            winners = groups * moves.N_MOVES + found.argmax(axis=1)
-            gains = found.max(axis=1) - ranks[leaders]
-            is_open &= gains > 10 * _RACE_TOL
-            if not is_open.any():
+        """Race each leader's rearrangements, and new starts, against it. Updates the arrays."""
+        size, groups = len(stack) // self._n_groups, np.arange(self._n_groups)
+        leaders = groups * size + ranks.reshape(self._n_groups, -1).argmax(axis=1)
+        n_failed, rng = np.where(np.isfinite(ranks[leaders]), 0, n_rounds), np.random.default_rng(seed)
+        for number in range(_MOST_ROUNDS):
+            if not (is_open := n_failed < n_rounds).any():
                 break
-            improved, winners = leaders[is_open], winners[is_open]
-            stack = stack.put(improved, race.stack.take(winners))
-            visits[improved], ranks[improved] = race.visits[winners], found.ravel()[winners]
-            is_finalist &= ranks >= ranks[leaders].repeat(size) - _MARGIN
+            best, round_seed = stack.take(leaders), int(rng.integers(2**62))
+            labels = self._rival_labels(best, is_open, n_failed, number, round_seed)
+            rivals = self._for_race(self._starts.from_labels(labels, round_seed))
+            rivals = best.take(rivals.groups).put(np.arange(len(rivals)), rivals)  # with its priors
+            race = Climb(rivals, self._sample, self._n_iter, _RACE_TOL * self._weight)
+            self._compete(race, is_open.repeat(len(labels)), "Searching", ranks[leaders])
+            found = self._ranks(race)
+            gains = np.where(is_open, found.max(axis=1) - ranks[leaders], 0)
+            n_failed = np.where(gains > _MARGIN / 2, 0, n_failed + 1)
+            if (is_better := gains > _RACE_TOL).any():
+                improved = leaders[is_better]
+                winners = (groups * len(labels) + found.argmax(axis=1))[is_better]
+                stack = stack.put(improved, race.stack.take(winners))
+                visits[improved], ranks[improved] = race.visits[winners], found.ravel()[winners]
+                is_finalist &= ranks >= ranks[leaders].repeat(size) - _MARGIN
         return stack
+
+    def _rival_labels(self, best: Stack, is_open: Mask, n_failed: Indices, number: int, seed: int) -> Labellings:
+        starts, n_states = self._starts, self._chain.n_states
+        n_moves = N_MOVES * (n_states > 2 or self._chain.prunes)
+        n_fresh = max(NF, 8 - n_moves)
+        labels = np.empty((n_moves + 2 * self._has_components, starts.data.n_rows), np.int32)
+        labels[:] = path = best.decode(starts.data)  # as it is, it gets new components
+        for group in is_open.nonzero()[0] if n_moves else ():
+            rows = slice(*starts.bounds[group : group + 2])
+            features = {kind: own[rows] for kind, own in starts.features.items()}
+            moves = Moves(path[rows], n_states, features, starts.times[rows] if starts.is_ordered else None, seed)
+            for n in range(n_moves):
+                prunes = self._chain.prunes and n % 2
+                rank = n + N_MOVES * n_failed[group]
+                labels[n, rows] = moves.prune(rank // 2) if prunes else moves.swap(rank)
+        for row in labels:
+            starts.align(row, np.random.default_rng(seed))
+        return np.vstack([labels, starts.labellings(n_fresh, seed, 12 + number * n_fresh)])
 
     def leaders(self) -> Indices:
         """Each group's best model in `climb`."""

@@ -37,6 +37,27 @@ RECIPES = (
 )
 #: Beyond so many states, clusters are not matched to given transitions.
 _MOST_MATCHED = 64
+#: A sequence is segmented at this many places.
+_TIME_CELLS = 100
+
+
+def _segment(cells: NDArray[np.intp], features: Floats, n_parts: int) -> NDArray[np.intp]:
+    """Each row's part, for the runs of cells that leave the least sum of squares (Bellman)."""
+    sums = np.array([np.bincount(cells + 1, own, _TIME_CELLS + 1) for own in (None, *features.T)])
+    counts, sums = sums[0].cumsum(), sums[1:].cumsum(axis=1)
+    products = np.einsum("fi,fj->ij", sums, sums)
+    squares = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    sizes = counts - counts[:, None]
+    gains = np.where(sizes > 0, squares / np.maximum(sizes, 1), -np.inf)
+    best, links = gains[0], []
+    for _ in range(n_parts - 1):
+        options = best[:, None] + gains
+        best = options.max(axis=0)
+        links.append(options.argmax(axis=0))
+    cuts = [_TIME_CELLS]
+    for link in reversed(links):
+        cuts.insert(0, link[cuts[0]])
+    return np.searchsorted(cuts[:-1], cells, side="right")
 
 
 class Starts:
@@ -66,6 +87,11 @@ class Starts:
         )
 
     @cached_property
+    def is_ordered(self) -> bool:
+        """Whether the chain can't return to some states, as in a left-to-right model."""
+        return not self.template.chain.is_irreducible()
+
+    @cached_property
     def features(self) -> dict[str, Floats]:
         """What the rows are clustered by."""
         pairs = [f.features(s) for f, s in zip(self.pooled.emissions, self._samples, strict=True)]
@@ -85,20 +111,20 @@ class Starts:
 
     def propose(self, n_starts: int, seed: int) -> Stack:
         """So many starts for each group. The first is the same for every seed."""
-        return self.from_labels(self.labellings(n_starts, seed), np.random.default_rng(seed))
+        return self.from_labels(self.labellings(n_starts, seed), seed)
 
-    def labellings(self, n_starts: int, seed: int) -> Labellings:
-        """(S, n) labels, with −1 for a row that is left out."""
+    def labellings(self, n_starts: int, seed: int, first: int = 0) -> Labellings:
+        """(S, n) labels, from the `first` recipe on, with −1 for a row that is left out."""
         rng, n_states = np.random.default_rng(seed), self.n_states
         labels = np.empty((n_starts, self.data.n_rows), np.int32)
-        seeds = [0x9E3779B97F4A7C15, *rng.integers(2**63, size=n_starts - 1).tolist()]
+        seeds = [0x9E3779B97F4A7C15, *rng.integers(2**63, size=n_starts).tolist()][min(first, 1) :]
         if self.has_given_locations:
             return self._by_given_locations(labels)
-        is_ordered = not self.template.chain.is_irreducible()
-        for n, row in enumerate(labels):
+        is_ordered = self.is_ordered
+        for n, row in enumerate(labels, first):
             window, kind = RECIPES[n % len(RECIPES)]
             if is_ordered and n % 2:
-                row[:] = self._by_time(rng if n > 1 else None)
+                row[:] = self._by_time(rng, n // 2)
                 continue
             if is_ordered:
                 window, kind = RECIPES[(n // 2 + 1) % len(RECIPES)]
@@ -106,7 +132,7 @@ class Starts:
             spare = (n // 2) % n_states if self.template.chain.prunes and n % 2 else 0
             n_tries = 3 if n < 2 and n_states > 3 else 1
             cluster(
-                self.features[kind], self.bounds, n_states - spare, window, seeds[n], n_tries, row
+                self.features[kind], self.bounds, n_states - spare, window, seeds[n - first], n_tries, row
             )
             self.align(row, rng)
         if self.data.states is not None:
@@ -123,7 +149,7 @@ class Starts:
             row[:] = Stack(chain, self.pooled.emissions, self.pooled.groups).decode(self.data)
         return labels
 
-    def from_labels(self, labels: Labellings, rng: np.random.Generator) -> Stack:
+    def from_labels(self, labels: Labellings, seed: int) -> Stack:
         """A model for each group and each row of labels, by group. It keeps what is given."""
         n_starts = len(labels)
         groups, variants = np.divmod(np.arange(self.n_groups * n_starts), n_starts)
@@ -143,7 +169,7 @@ class Starts:
                 if is_open[n] and step < family.n_starting_steps:
                     families[n] = family.started(sums, groups * n_starts, step)
                     if step == 0:
-                        families[n] = families[n].diversified(rng, variants)
+                        families[n] = families[n].diversified(self._samples[n], labels, seed)
         families = [
             f.replace(held=own.held) for f, own in zip(families, stack.emissions, strict=True)
         ]
@@ -156,7 +182,7 @@ class Starts:
     # Which cluster is which state
 
     @cached_property
-    def _times(self) -> Floats:
+    def times(self) -> Floats:
         """How far along its sequence each row is, from 0 to 1."""
         lengths = self.data.lengths
         return (ranges(np.zeros_like(lengths), lengths) + 0.5) / lengths.repeat(lengths)
@@ -180,10 +206,17 @@ class Starts:
                 break
         return depths.argsort(kind="stable")
 
-    def _by_time(self, rng: np.random.Generator | None) -> Any:
-        """Each sequence in K consecutive parts, which are equal unless there is an `rng`."""
-        shares = np.ones(self.n_states) if rng is None else rng.gamma(2, size=self.n_states)
-        return self._states_by_time[(shares.cumsum()[:-1] / shares.sum()).searchsorted(self._times)]
+    def _by_time(self, rng: np.random.Generator, variant: int) -> Any:
+        """Each sequence in K consecutive parts: equal ones, the most uniform ones, or any."""
+        kind = {1: "both", 2: "levels", 3: "spreads"}.get(variant)
+        if kind is None or self.n_states > _TIME_CELLS // 4:
+            shares = rng.gamma(2, size=self.n_states) if variant else np.ones(self.n_states)
+            parts = (shares.cumsum()[:-1] / shares.sum()).searchsorted(self.times)
+        else:
+            cells = np.split((self.times * _TIME_CELLS).astype(np.intp), self.bounds[1:-1])
+            features = np.split(self.features[kind], self.bounds[1:-1])
+            parts = np.concatenate([_segment(*own, self.n_states) for own in zip(cells, features, strict=True)])
+        return self._states_by_time[parts]
 
     def align(self, labels: Labellings, rng: np.random.Generator) -> None:
         """Renumber one labelling's clusters to suit transitions that are given."""
@@ -193,8 +226,8 @@ class Starts:
         seed = rng.integers(2**31)
         for group, own in enumerate(np.split(labels, self.bounds[1:-1])):
             names = np.arange(n)
-            if not chain.is_irreducible():
-                times = self._times[self.bounds[group] : self.bounds[group + 1]]
+            if self.is_ordered:
+                times = self.times[self.bounds[group] : self.bounds[group + 1]]
                 mean_times = np.bincount(own, times, n) / np.maximum(
                     np.bincount(own, minlength=n), 1
                 )

@@ -13,14 +13,13 @@ from hmmfast._parts.domains import COUNTS, SIMPLEX, Mask
 from hmmfast._parts.part import Indices, parameter
 from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
 from hmmfast._parts.walk import draw_outcomes
+from hmmfast.emissions._embedding import count_symbols, embed
 from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Place
 
 #: The largest alphabet. A symbol beyond it is far more likely an identifier than an index.
 MAX_SYMBOLS = 2**24
-#: A symbol's neighbours are told apart in so many classes, and it gets so many coordinates.
-_CONTEXTS, _COORDINATES = 32, 8
 
 
 class Probabilities(Family):
@@ -135,56 +134,12 @@ class Categorical(Probabilities):
     def measured(self, sample: Sample) -> Self:
         return self
 
-    def _codes(self, sample: Sample) -> tuple[Indices, Floats]:
-        """The (n, D) symbols, with S for a missing one, each group having its own S + 1 numbers.
-
-        And the (G, S + 1) times that each occurs.
-        """
-        size, n_groups = self.n_symbols + 1, len(sample.sizes)
-        codes = np.where(sample.x >= 0, sample.x, size - 1).astype(np.intp)
-        if n_groups > 1:
-            codes += (size * np.arange(n_groups)).repeat(sample.sizes)[:, None]
-        return codes, np.bincount(codes.ravel(), minlength=n_groups * size).reshape(-1, size) * 1.0
-
     def guess(self, sample: Sample) -> dict[str, Any]:
-        counts = self._codes(sample)[1][:, None, None, :-1] + 1 / self.n_symbols
+        counts = count_symbols(sample, self.n_symbols)[1][:, None, None, :-1] + 1 / self.n_symbols
         return {"probs": counts / SIMPLEX.totals(counts)}
 
     def features(self, sample: Sample) -> tuple[Floats, Floats]:
-        """Coordinates in which symbols are near if they have like neighbours.
-
-        This is the correspondence analysis of symbols against what precedes and follows them.
-        """
-        codes, counts = self._codes(sample)
-        (n_groups, size), width = counts.shape, min(self.n_symbols, _CONTEXTS)
-        classes = ((-counts).argsort(kind="stable").argsort() % width).ravel()[codes]
-        within = np.ones(len(codes) - 1)
-        within[sample.bounds[1:-1] - 1] = 0
-        pairs = sum(
-            np.bincount(
-                (own * (2 * width) + other).ravel(),
-                within.repeat(codes.shape[1]),
-                n_groups * size * 2 * width,
-            )
-            for own, other in ((codes[1:], classes[:-1]), (codes[:-1], classes[1:] + width))
-        )
-        table = np.reshape(pairs, (n_groups, size, -1))
-        table[:, -1] = 0
-        rows, columns = table.sum(2, keepdims=True), table.sum(1, keepdims=True)
-        total = rows.sum(1, keepdims=True) + 1
-        damped = rows + 2  # a rare symbol's neighbours say little
-        residuals = (table - rows * columns / total) / np.sqrt(damped * (columns + 1))
-        axes, strengths, _ = np.linalg.svd(residuals, full_matrices=False)
-        kept = max(min(self.n_symbols - 1, max(_COORDINATES, self.place.n_states), 2 * width), 1)
-        even = axes[..., :kept] * np.sqrt(total / damped)
-        leading = (even * strengths[:, None, :kept] / (strengths[:, None, :1] + 1e-12))[
-            ..., : self.place.n_states
-        ]
-        levels, spreads = (
-            table.reshape(n_groups * size, -1).take(codes, 0).reshape(len(codes), -1)
-            for table in (leading, even)
-        )
-        return levels, spreads
+        return embed(sample, self.n_symbols, self.place.n_states)
 
     def moments(self) -> tuple[Floats, Floats]:
         """Of the symbol's index."""

@@ -330,6 +330,9 @@ class Family(Part):
         """The arrays of its prior, with the axes of the parameters."""
         return []
 
+    #: Whether a state has components, which a search has to arrange too.
+    has_components = False
+
     def with_pseudo_counts(self, row_weight: float) -> Self:
         """With the default prior, on what has not been given."""
         return self
@@ -344,8 +347,8 @@ class Family(Part):
         }
         return fitted.updated(**blended)
 
-    def diversified(self, rng: np.random.Generator, variants: Indices) -> Self:
-        """With a difference between components that labels can't tell apart, if it has any."""
+    def diversified(self, sample: Sample, labels: NDArray[np.int32], seed: int) -> Self:
+        """With a difference between components that the (S, n) labels can't tell apart, if any."""
         return self
 
     @property

@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._inference.engine import Sums
-from hmmfast._parts.arrays import Floats, check_integer, log
+from hmmfast._kernels.clusters import cluster
+from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or
 from hmmfast._parts.domains import REAL, SIMPLEX
 from hmmfast._parts.part import Indices, parameter
 from hmmfast._parts.prior import Dirichlet, mode
 from hmmfast._parts.walk import draw_outcomes
 from hmmfast.emissions._covariance import COVARIANCES
+from hmmfast.emissions._embedding import embed
 from hmmfast.emissions._multivariate_normal import MultivariateNormal
 from hmmfast.emissions._sample import Sample
 
@@ -37,7 +39,7 @@ class GaussianMixture(MultivariateNormal):
     cov: Floats = parameter(COVARIANCES, "component", "feature", "feature")
     weights: Floats = parameter(SIMPLEX, "component")
     options = ("n_mix", "covariance")
-    n_starting_steps = 4
+    n_starting_steps = 3
     weights_prior: Dirichlet | None = None
     _tied_axis = 2
 
@@ -81,21 +83,49 @@ class GaussianMixture(MultivariateNormal):
     def guess(self, sample: Sample) -> dict[str, Any]:
         return super().guess(sample) | {"weights": 1 / self.n_mix}
 
-    def diversified(self, rng: np.random.Generator, variants: Indices) -> Self:
-        """Move each state's components apart, in directions that vary from start to start."""
+    @property
+    def has_components(self) -> bool:  # type: ignore[override]
+        return self.n_mix > 1
+
+    def features(self, sample: Sample) -> tuple[Floats, Floats | None]:
+        """A state's components lie apart, but follow each other. So small clusters become symbols."""
+        if self.n_mix == 1:
+            return super().features(sample)
+        n_symbols, labels = 2 * self.place.n_states * self.n_mix, np.zeros(len(sample.x), np.int32)
+        cluster(sample.standardised, sample.bounds, n_symbols, 1, 1, 1, labels)
+        symbols = sample.of(labels[:, None] * 1.0)
+        return 2 * embed(symbols, n_symbols, self.place.n_states)[0], sample.standardised
+
+    def diversified(self, sample: Sample, labels: NDArray[np.int32], seed: int) -> Self:
+        """Each state's components are clusters of its rows."""
         if self.n_mix == 1:
             return self
-        shape = (variants.max() + 1, *self.mean.shape[1:])
-        offsets = rng.standard_normal(shape)[variants][:, : 1 if "mean" in self.shared else None]
-        offsets -= offsets.mean(axis=2, keepdims=True)
-        offsets *= 0.75 / np.sqrt((offsets**2).mean(axis=2, keepdims=True))
-        variances = self._variances(self.cov)
-        # Components are apart where a state is wide, compared with the data.
-        width = variances / self._aligned(self.data_unit) ** 2
-        offsets = offsets * np.sqrt(variances * (width / width.max(axis=-1, keepdims=True)) ** 0.5)
-        mean = self.pooled("mean", self.mean + offsets)
-        mean /= self.mean.shape[1] if "mean" in self.shared else 1
-        return self.updated(mean=mean, cov=self.cov / 2)
+        n_groups, (n_states, n_mix, size) = len(sample.sizes), self.mean.shape[1:]
+        groups = (n_states * np.arange(n_groups)).repeat(sample.sizes)
+        n_cells, found = n_groups * n_states * n_mix, []
+        for n, own in enumerate(labels):
+            rows = np.flatnonzero(own >= 0)
+            owners = groups[rows] + (0 if "mean" in self.shared else own[rows])
+            order = owners.argsort(kind="stable")
+            z, cells = sample.standardised[rows[order]], np.zeros(len(rows), np.int32)
+            bounds = np.append(0, np.bincount(owners, minlength=n_groups * n_states).cumsum())
+            cluster(z, bounds, n_mix, 1, seed + 7919 * n, 2, cells)
+            columns = [None, *z.T, np.einsum("td,td->t", z, z)]
+            found.append([np.bincount(owners[order] * n_mix + cells, c, n_cells) for c in columns])
+        # By group, labelling, state and component: the count, the sums, and the sum of squares.
+        sums = np.reshape(found, (len(labels), size + 2, n_groups, n_states, n_mix))
+        sums = sums.transpose(2, 0, 3, 4, 1).reshape(-1, n_states, n_mix, size + 2)
+        sums = sums[:, :1] if "mean" in self.shared else sums
+        count, unit = sums[..., :1], self._aligned(self.data_unit)
+        centre = self._aligned(sample.mean).repeat(len(labels), 0)
+        means = ratio_or((self.mean - centre) / unit, sums[..., 1:-1], count)
+        # The variances lose the share of the state's spread that lies between its components.
+        within = (sums[..., -1:] - count * (means**2).sum(-1, keepdims=True)).sum(2, keepdims=True)
+        whole = count.sum(2, keepdims=True) * (self._variances(self.cov) / unit**2).sum(-1, keepdims=True)
+        share = np.clip(ratio_or(1.0, within, whole), 1e-4, 1)
+        share = share.mean(axis=1, keepdims=True) if "cov" in self.shared else share
+        cov = self.cov * (share[..., None] if self.has_matrices else share)
+        return self.updated(mean=centre + unit * means, cov=cov)
 
     def _rows_per_gaussian(self, visits: Floats) -> Floats:
         return visits[..., None] * self.weights
