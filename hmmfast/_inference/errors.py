@@ -1,5 +1,7 @@
 """Errors about the data, which say where the fault lies."""
 
+from typing import Any
+
 import numpy as np
 
 from hmmfast._inference import engine
@@ -15,14 +17,16 @@ class DataError(ValueError):
     ----------
     cause : str
         What is wrong, without the place.
-    sequence, step : int
+    sequence : int
+        From Dask, the sequence's name, or its partition and its place there.
+    step : int or None
     column : int, str or None
     """
 
     __module__ = "hmmfast"
 
     def __init__(
-        self, message: str, cause: str, sequence: int, step: int, column: object = None
+        self, message: str, cause: str, sequence: Any, step: Any, column: object = None
     ) -> None:
         super().__init__(message, cause, sequence, step, column)
         self.cause, self.sequence, self.step, self.column = cause, sequence, step, column

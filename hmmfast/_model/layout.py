@@ -51,13 +51,13 @@ def members_of(emissions: Any) -> list[Member]:
     return members
 
 
-def named(members: list[Member], X: Observations, sequence_column: Any) -> list[Member]:
+def named(members: list[Member], X: Observations, *others: Any) -> list[Member]:
     """A lone family takes all the columns of a table that have no other use."""
     names = inputs.column_names(X[0] if isinstance(X, list) and X else X)
     if members[0].columns is not None or names is None:
         return members
     (member,) = members
-    taken = (sequence_column, *member.family.input_columns())
+    taken = (*others, *member.family.input_columns())
     columns = tuple(name for name in names if name not in taken)
     if not columns:
         raise ValueError(f"X has no column of observations beside {names}")

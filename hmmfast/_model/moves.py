@@ -5,16 +5,16 @@ Gaussians on the rows' features. EM then decides.
 """
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
 from hmmfast._kernels.clusters import cluster
 from hmmfast._model.data import Integers
-from hmmfast._model.starts import Labellings
 from hmmfast._parts.arrays import Floats
+from hmmfast._parts.walk import steps_by_label
 
-#: The window and the features by which a state is split in two.
-_SPLITS = ((1, "levels"), (8, "both"))
+_MOST_FEATURES = 32
 #: Which merge goes with which split, by rank, round by round. -1 is for all that promise to gain.
 _PAIRS = (
     *((0, 0), (-1, -1), (0, 1), (1, 0), (0, 2), (2, 1)),
@@ -22,6 +22,12 @@ _PAIRS = (
     *((3, 1), (4, 0), (2, 2), (0, 5), (1, 3), (5, 2)),
 )
 N_MOVES = 6
+
+
+class Split(NamedTuple):
+    gain: float
+    state: int
+    leaving: Integers
 
 
 def _x_log_x(x: Floats) -> Floats:
@@ -67,39 +73,60 @@ def _merges(path: Integers, moments: Floats) -> list[tuple[float, int, int]]:
     ]
 
 
-def _halves_in_time(path: Integers, features: Floats, bounds: Integers) -> Labellings:
-    """For rows sorted by state and then by time: 1 after the cut that parts each state best."""
+def _by_clusters(path: Integers, n: int, features: Floats, seed: int) -> list[Split]:
+    """Split each state into two clusters of its rows."""
+    order = path.argsort(kind="stable")
+    rows, bounds = features[order], np.append(0, np.bincount(path, minlength=n).cumsum())
     halves = np.zeros(len(path), np.int32)
-    for first, stop in itertools.pairwise(bounds.tolist()):
-        if (size := stop - first) > 1:
-            sums = (features[first:stop] - features[first:stop].mean(axis=0)).cumsum(axis=0)[:-1]
-            before = np.arange(1, size)
-            halves[first + 1 + ((sums**2).sum(axis=1) / (before * (size - before))).argmax() : stop] = 1
-    return halves
+    cluster(rows, bounds, 2, 1, seed, 1, halves)
+    labels = 2 * path[order] + halves
+    moments = _moments(rows, labels, 2 * n).reshape(n, 2, -1)
+    moves = np.bincount(2 * labels[:-1] + halves[1:], minlength=4 * n).reshape(n, 2, 2) * 1.0
+    gains = _fit(moments).sum(axis=1) - _fit(moments.sum(axis=1))
+    gains += _x_log_x(moves).sum(axis=(1, 2)) - _x_log_x(moves.sum(axis=2)).sum(axis=1)
+    return [
+        Split(float(gains[k]), k, order[own][halves[own] == 1])
+        for k in np.flatnonzero(moments[..., 0].min(axis=1) > 1).tolist()
+        for own in [slice(bounds[k], bounds[k + 1])]
+    ]
+
+
+def _by_persistence(state: int, steps: Integers, features: Floats) -> Split:
+    """Where one state stands for two, a row is like the one before it. Split along that likeness."""
+    z = features[steps] - features[steps].mean(axis=0)
+    z /= np.sqrt(np.einsum("tf,tf->f", z, z) / len(z) + 1e-9)
+    before = z[:-1] + np.vstack([z[:1], z[:-2]]) / 2
+    lagged = np.einsum("tf,tg->fg", z[1:], before) / len(z)
+    strengths, axes = np.linalg.eigh(lagged + lagged.T)
+    smoothed = np.convolve(np.einsum("tf,f->t", z, axes[:, -1]), [1, 2, 3, 2, 1], "same")
+    # The sign of an eigenvector is arbitrary, so the first row's half stays.
+    return Split(len(z) * strengths[-1] ** 2 / 4, state, steps[(smoothed > 0) != (smoothed[0] > 0)])
+
+
+def _by_time(state: int, steps: Integers, features: Floats) -> Split:
+    """Split the rows, which are in order of time, where their mean changes most."""
+    z = features[steps] - features[steps].mean(axis=0)
+    before = np.arange(1, len(z))
+    gains = (z.cumsum(axis=0)[:-1] ** 2 / (z.var(axis=0) + 1e-2)).sum(axis=1)
+    gains *= len(z) / (2 * before * (len(z) - before))
+    return Split(gains.max(), state, steps[gains.argmax() + 1 :])
 
 
 def _splits(
     path: Integers, n: int, features: dict[str, Floats], times: Floats | None, seed: int
-) -> list[tuple[float, int, Integers]]:
-    """Each way to split a state: its gain, the state, and the rows that leave it; best first."""
-    order = path.argsort(kind="stable") if times is None else np.lexsort((times, path))
-    states, bounds = path[order], np.append(0, np.bincount(path, minlength=n).cumsum())
-    halves, splits = np.zeros(len(path), np.int32), []
-    for window, kind in _SPLITS:
-        rows = features[kind][order]
-        if times is None:
-            cluster(rows, bounds, 2, window, seed, 1, halves)
-        else:
-            halves = _halves_in_time(states, rows, bounds)
-        labels = 2 * states + halves
-        moments = _moments(rows, labels, 2 * n).reshape(n, 2, -1)
-        moves = np.bincount(2 * labels[:-1] + halves[1:], minlength=4 * n).reshape(n, 2, 2) * 1.0
-        gains = _fit(moments).sum(axis=1) - _fit(moments.sum(axis=1))
-        gains += _x_log_x(moves).sum(axis=(1, 2)) - _x_log_x(moves.sum(axis=2)).sum(axis=1)
-        for state in np.flatnonzero(moments[..., 0].min(axis=1) > 1).tolist():
-            own = slice(bounds[state], bounds[state + 1])
-            splits.append((float(gains[state]), state, order[own][halves[own] == 1]))
-    return sorted(splits, key=lambda split: -split[0])
+) -> list[Split]:
+    """The best of two kinds of split in turn, since their gains can't be compared."""
+    states = [(state, steps) for state, steps in steps_by_label(path) if len(steps) > 5]
+    if times is None:
+        kinds = [
+            _by_clusters(path, n, features["levels"], seed),
+            [_by_persistence(*own, features["both"][:, :_MOST_FEATURES]) for own in states],
+        ]
+    else:
+        states = [(state, steps[times[steps].argsort(kind="stable")]) for state, steps in states]
+        kinds = [[_by_time(*own, features[kind]) for own in states] for kind in ("both", "levels")]
+    ranked = [sorted(splits, key=lambda split: -split.gain) for splits in kinds]
+    return [split for pair in itertools.zip_longest(*ranked) for split in pair if split]
 
 
 class Moves:
@@ -123,8 +150,8 @@ class Moves:
         for gain, kept, freed in chosen:
             if touched & {kept, freed}:
                 continue
-            others = [split for split in self._splits if split[1] not in touched | {kept, freed}]
-            if not others or (len(touched) > 3 and gain + others[0][0] < 0):
+            others = [split for split in self._splits if split.state not in touched | {kept, freed}]
+            if not others or (len(touched) > 3 and gain + others[0].gain < 0):
                 break
             _, state, leaving = others[max(split_rank, 0) % len(others)]
             labels[self._path == freed] = kept

@@ -22,12 +22,12 @@ _MARGIN, _MOST_FINALISTS = 2.0, 4
 #: A start has finished its race when a cycle gains less than this.
 _RACE_TOL = 0.05
 #: A start is dropped unless so many more cycles like its last would bring it within the margin.
-_PATIENCE = 5.0
+_PATIENCE = 10.0
 #: Fewer sequences than this leave SIMD lanes empty, so the race cuts them into so many stretches.
 _LANES, _SHORTEST_STRETCH = 8, 60
 #: Up to this number of states, the leader's are split and merged.
 _MOST_TO_REARRANGE = 64
-AG1,AG2,RR,NF=4,3,3,4
+AG1,AG2,RR,NF,HP,SZ=4,3,3,4,3,.6
 _MOST_ROUNDS = 20
 #: What a collapsed model is ranked by: behind every sound one, but ahead of an impossible one.
 _COLLAPSED = -1e15
@@ -182,8 +182,8 @@ class Search:
         ranks, n_states = self._ranks(race), self._chain.n_states
         sizes = np.sqrt(np.sort(race.visits, axis=1) / self._weight).reshape(*ranks.shape, -1)
         leaders = sizes[np.arange(len(ranks)), ranks.argmax(axis=1)][:, None]
-        hopes = ranks + _PATIENCE * np.maximum(race.gain, 0).reshape(ranks.shape) / self._weight
-        agrees = (hopes >= ranks.max(axis=1, keepdims=True) - 1) & (np.abs(sizes - leaders).max(axis=2) < 1)
+        hopes = ranks + HP * np.maximum(race.gain, 0).reshape(ranks.shape) / self._weight
+        agrees = (hopes >= ranks.max(axis=1, keepdims=True) - 1) & (np.abs(sizes - leaders).max(axis=2) < SZ)
         n_agreeing = agrees.sum(axis=1)
         is_intricate = n_states > 3 or self._chain.prunes or self._has_components
         rounds = np.where(n_agreeing >= AG1, 0, np.where(n_agreeing >= AG2, 1, RR)) 

@@ -158,6 +158,10 @@ class Starts:
         if self._given[0].get("trans") is not True and chain.held.get("trans") is not True:
             chain = chain.replace(held=self._given[0]).started(self.moves(labels))
             chain = chain.replace(held=stack.chain.held)
+        elif chain.held.get("trans") is not True and n_starts > 2 and not self.has_given_locations:
+            # Given stays that are far too short would undo the labels. The first start keeps them.
+            others = variants.nonzero()[0]
+            chain = chain.put(others, chain.started(self.moves(labels)).take(others))
         families = [
             f.replace(held=own) for f, own in zip(stack.emissions, self._given[1:], strict=True)
         ]

@@ -54,6 +54,10 @@ class Matrix(Part):
         """One model's transitions, as users see them."""
         return self.trans[model].copy()
 
+    def stored(self, matrices: Floats) -> Floats:
+        """(M, K, K) matrices, in the form of `trans`."""
+        return matrices
+
     def flat_counts(self, counts: Any) -> Floats:
         """The engine's counts for `chain`, in the form of one model's `trans`."""
         return np.asarray(counts)
@@ -148,9 +152,9 @@ class Matrix(Part):
         return counts
 
     def started(self, moves: Floats) -> Self:
-        """From the moves between labels."""
-        counts = self.smoothed(moves)
-        return self.updated(trans=counts / SIMPLEX.totals(counts))
+        """From the moves between labels, but for those that can't be made."""
+        counts = self.stored(self.smoothed(moves)) * (self.trans != 0)
+        return self.updated(trans=counts / self.rows.totals(counts))
 
     def maximize(self, firsts: Floats, counts: Floats) -> Self:
         """The M-step, from the expected first states and moves."""

@@ -47,6 +47,9 @@ class SparseMatrix(Matrix):
         matrix.data[:] = self.trans[model]
         return matrix
 
+    def stored(self, matrices: Floats) -> Floats:
+        return matrices[:, self.entries[0], self.entries[1]]
+
     def flat_counts(self, counts: Any) -> Floats:
         return np.asarray(counts[self.entries]).ravel()
 
