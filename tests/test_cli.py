@@ -4,6 +4,7 @@ import gzip
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from scipy import sparse
 from textbooks import EARTHQUAKES
 
 import hmmfast
+from hmmfast import hmm
+from hmmfast.emissions import Normal
 
 pq = pytest.importorskip("pyarrow.parquet")
 COMMAND = [sys.executable, "-P", "-m", "hmmfast"]
@@ -55,6 +58,24 @@ def test_a_long_sequence_is_exact_when_a_state_sinks_and_returns(run, tiny_block
     write("d.fa", f">s\na{'b' * 400}{'a' * 1000}\n")
     assert run("score d.fa -m m.json").scores == {"s": (1401, pytest.approx(-1173.99064905007))}
     assert run("decode d.fa -m m.json").rows == [["s", "0", "1401", "0"]]
+
+
+@pytest.mark.parametrize("row", [0, 44, 45, 100, 599])
+def test_an_outlier_in_a_long_sequence_costs_its_neighbours_nothing(run, tiny_blocks, row):
+    model = gaussian(columns=["x"], covars_=np.array([[1.0], [2.25]]))
+    x = np.random.default_rng(0).normal(3 * (np.arange(600) // 7 % 2))
+    x[row], x[300] = 999999999, np.nan
+    table(x=x)
+    assert run("score d.csv -m m.json").scores == expected(model, d=x)
+    runs = np.array([line[1:] for line in run("decode d.csv -m m.json").rows], int)
+    np.testing.assert_array_equal(runs[:, 2].repeat(runs[:, 1] - runs[:, 0]), model.predict(x))
+
+
+def test_a_saved_hmm_is_refused(run):
+    hmmfast.HMM(1, Normal([0], [1]), [[1]]).save("m.json")
+    table(x=[1, 2])
+    for line in "score d.csv -m m.json", "decode d.csv -m m.json", "info m.json":
+        assert "m.json: holds an hmmfast.HMM" in run.error(line)
 
 
 def test_impossible_sequences_are_marked_and_counted(run, tiny_blocks):
@@ -164,6 +185,26 @@ def test_fit_picks_the_family(run, draw, options, kind, alphabet):
     assert getattr(hmmfast.load("m.json"), "alphabet_", None) == alphabet
     assert run("info m.json").out.startswith(f"{kind}HMM with 2 states")
     assert -np.inf < run("score d.csv -m m.json").scores["d"][1] < 0
+
+
+@pytest.mark.parametrize(("option", "n_init"), [("", "auto"), ("--starts 3", 3)])
+def test_fit_is_the_library_s(run, option, n_init):
+    x = np.random.default_rng(0).normal(5 * STATES)
+    table(x=x)
+    run(f"fit d.csv --states 2 --seed 4 -o m.json {option}")
+    saved, own = hmmfast.load("m.json"), hmm.GaussianHMM(2, random_state=4, n_init=n_init).fit(x)
+    assert saved.n_init == n_init
+    np.testing.assert_array_equal(saved.means_, own.means_)
+
+
+def test_a_collapsed_fit_does_not_win(run):
+    x = np.random.default_rng(0).normal(size=600)
+    table(x=np.where(STATES, 4.0, x))
+    with warnings.catch_warnings(action="ignore"):  # as under -W ignore
+        sound, collapsed = run("fit d.csv --states 1-2 -o m.json").out.splitlines()[1:]
+    assert sound.endswith("saved")
+    assert collapsed.endswith("collapsed")
+    assert float(collapsed.split()[3]) < float(sound.split()[3])
 
 
 def test_fit_refuses_what_it_cannot_use(run):

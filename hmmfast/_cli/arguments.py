@@ -35,6 +35,10 @@ def _at_least(lowest: int) -> Callable[[str], int]:
     return whole_number
 
 
+def _starts(text: str) -> int | str:
+    return text if text == "auto" else _at_least(1)(text)
+
+
 def _data_command(commands: Any, name: str, summary: str) -> Callable[..., Any]:
     """A subcommand that reads sequences. Returns the function that adds its own options."""
     command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
@@ -42,7 +46,7 @@ def _data_command(commands: Any, name: str, summary: str) -> Callable[..., Any]:
         "data", type=Path, metavar="DATA",
         help="a CSV, TSV, Parquet, .npy, FASTA or FASTQ file, gzipped or not",
     )  # fmt: skip
-    tables = command.add_argument_group("reading a table, which has a row a step")
+    tables = command.add_argument_group("reading a table, which has one row per step")
     tables.add_argument(
         "--columns", type=lambda text: text.split(","), metavar="A,B",
         help="the observations (default: the model's, or all that aren't indices or labels)",
@@ -87,7 +91,7 @@ def parser() -> argparse.ArgumentParser:
         help="for gaussian and gmm (default: full, or diag where rows are too few)",
     )  # fmt: skip
     add("--mixtures", type=_at_least(1), default=2, metavar="C", help="for gmm (default: 2)")
-    add("--starts", type=_at_least(1), default=10, metavar="N", help="of EM (default: 10)")
+    add("--starts", type=_starts, default="auto", metavar="N", help="of EM (default: auto)")
     add("--seed", type=_at_least(0), default=0, metavar="S", help="of the starts (default: 0)")
 
     add = _data_command(commands, "score", "write each sequence's log-likelihood")
@@ -102,7 +106,7 @@ def parser() -> argparse.ArgumentParser:
     summary = "tag parts of speech, or train a tagger"
     tag = commands.add_parser("tag", help=summary, description=summary.capitalize() + ".")
     add = tag.add_argument
-    add("data", type=Path, metavar="DATA", help="CoNLL-U, or text with a sentence a line")
+    add("data", type=Path, metavar="DATA", help="CoNLL-U, or text with one sentence per line")
     either = tag.add_mutually_exclusive_group(required=True)
     either.add_argument("--train", action="store_true", help="learn from CoNLL-U, and save to -o")
     either.add_argument("-m", "--model", help="the tagger", **model_file)

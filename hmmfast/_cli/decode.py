@@ -12,8 +12,8 @@ from hmmfast._cli.chunks import Chunk, LongSequence, alone
 from hmmfast._cli.messages import CommandError, counted, say
 from hmmfast._cli.models import Job
 from hmmfast._cli.writers import INTEGER, TABLES, TEXT, check_output, output_format, table_writer
-from hmmfast._estimators.records import states
 from hmmfast._inference.batch import Array, Batch
+from hmmfast._model.records import states
 
 _FIELDS = {"sequence": TEXT, "start": INTEGER, "end": INTEGER, "state": INTEGER}
 

@@ -1,4 +1,4 @@
-"""`hmmfast fit`: choose a family and a number of states, and train to convergence."""
+"""`hmmfast fit`: choose a family and a number of states, and save the best model."""
 
 import itertools
 import logging
@@ -9,22 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmfast import hmm
-from hmmfast._cli.alphabet import MISSING, Alphabet
 from hmmfast._cli.chunks import gathered
 from hmmfast._cli.messages import CommandError, counted, listed, progress, say
 from hmmfast._cli.models import has_gaps
 from hmmfast._cli.readers.fasta import Records
 from hmmfast._cli.readers.source import Source, open_source
 from hmmfast._cli.writers import check_output
-from hmmfast._em import ConvergenceMonitor
 from hmmfast._inference.batch import Array
+from hmmfast._model.alphabet import MISSING, Alphabet
 
-_MOST_ITERATIONS = 2000
-#: On large data a start stops at this many rows × states × iterations, if that is enough iterations
-#: to tell the starts apart. Only the best goes on to converge.
-_WORK, _FEWEST_ITERATIONS = 10**9, 100
-#: A ten-thousandth of an observation in each cell: what training never saw stays possible.
-_PRIOR = 1 + 1e-4
 #: Whole numbers may be symbols if they take no more values than this.
 _FEW_VALUES = 64
 #: Whole numbers may be rounded measurements if a column has a larger mean than this.
@@ -46,6 +39,7 @@ class _Fit(NamedTuple):
     log_prob: float
     emission: str
     model: Any
+    is_collapsed: bool
 
 
 def run(args: Namespace) -> None:
@@ -60,9 +54,16 @@ def run(args: Namespace) -> None:
     size = f"{counted(len(lengths), 'sequence')}, {counted(len(rows), 'step')}"
     what = listed(source.columns or getattr(candidates[0].alphabet, "symbols", []))
     say(f"{size} of {what}: {' or '.join(data.emission for data in candidates)} emissions")
-    logging.getLogger("hmmfast").addHandler(logging.NullHandler())  # of starts that lose
-    fits = [_fit(data, k, args) for data, k in itertools.product(candidates, args.states)]
-    best = min(fits, key=lambda fit: fit.bic)
+    logging.getLogger("hmmfast").addHandler(logging.NullHandler())  # the remarks say it
+    fits = []
+    # A fit reports nothing until it ends, so the bar can't wait to see whether it will be long.
+    with progress(None, len(candidates) * len(args.states), " models", delay=0) as bar:
+        for data, n_states in itertools.product(candidates, args.states):
+            bar.set_description(_title(data, n_states))
+            fits.append(_fit(data, n_states, args))
+            bar.update()
+    # A collapse inflates the likelihood without limit, so such a BIC can't be compared.
+    best = min(fits, key=lambda fit: (fit.is_collapsed, fit.bic))
     if not isinstance(source, Records):
         best.model.columns_ = source.columns_to_remember
     best.model.save(args.output)
@@ -70,6 +71,7 @@ def run(args: Namespace) -> None:
     for fit in fits:
         figures = f"{fit.model.n_components:>7}{fit.log_prob:>18.3f}{fit.bic:>18.3f}"
         remarks = ["not converged"] * (not fit.model.converged_)
+        remarks += ["collapsed"] * fit.is_collapsed
         remarks += ["too few data"] * (fit.model._count_parameters() > rows.size)
         remarks += ["saved"] * (fit is best)
         print(f"{fit.emission:<12}{figures}  {', '.join(remarks)}".rstrip())
@@ -112,53 +114,37 @@ def _is_coarse(rows: Array) -> bool:
     return any(np.unique(c, return_counts=True)[1].max() > len(c) / 10 for c in rows.T)
 
 
-class _Monitor(ConvergenceMonitor):
-    """Moves a bar that counts the starts, and shows each one's progress."""
-
-    def __init__(self, model: Any, bar: Any) -> None:
-        super().__init__(model.tol, model.n_iter, verbose=False)
-        self._show, self._advance = bar.set_postfix_str, bar.update
-
-    def report(self, log_prob: float) -> None:
-        super().report(log_prob)
-        self._show(f"iteration {self.iter}, log-likelihood {log_prob:,.2f}", refresh=False)
-        self._advance(int(self.converged))
+def _title(data: _Data, n_states: int) -> str:
+    return f"{data.emission}, {counted(n_states, 'state')}"
 
 
 def _fit(data: _Data, n_states: int, args: Namespace) -> _Fit:
     model = _new_model(data, n_states, args)
-    work = f"{data.emission}, {counted(n_states, 'state')}"
-    with progress(work, args.starts + 1, " runs") as bar, warnings.catch_warnings(action="ignore"):
-        model.monitor_ = _Monitor(model, bar)
+    with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             model.fit(data.rows, data.lengths)
-            letters = model.init_params
-            model.set_params(n_init=1, init_params="", n_iter=_MOST_ITERATIONS, tol=model.tol / 10)
-            model.fit(data.rows, data.lengths)
-            model.set_params(n_init=args.starts, init_params=letters)
         except ValueError as error:
-            raise CommandError(args.data, f"can't fit {work}: {error}") from None
+            raise CommandError(args.data, f"can't fit {_title(data, n_states)}: {error}") from None
+    is_collapsed = any(
+        each.category is RuntimeWarning and "collapsed" in str(each.message) for each in caught
+    )
     if data.alphabet:
         model.alphabet_ = data.alphabet.symbols
     figures = model.bic(data.rows, data.lengths), model.score(data.rows, data.lengths)
-    return _Fit(*figures, data.emission, model)
+    return _Fit(*figures, data.emission, model, is_collapsed)
 
 
 def _new_model(data: _Data, n_states: int, args: Namespace) -> Any:
     n_rows, n_columns = data.rows.shape
     settings: dict[str, Any] = {
         "n_components": n_states,
-        "startprob_prior": _PRIOR,
-        "transmat_prior": _PRIOR,
         "n_init": args.starts,
         "random_state": args.seed,
-        "n_iter": min(max(_WORK // (n_rows * n_states), _FEWEST_ITERATIONS), _MOST_ITERATIONS),
-        "tol": 1e-3 + 1e-7 * n_rows,
         "missing": "marginalize" if has_gaps(data.rows) else "raise",
     }
     if data.alphabet:
         n_symbols = len(data.alphabet.symbols)
-        return hmm.CategoricalHMM(n_features=n_symbols, emissionprob_prior=_PRIOR, **settings)
+        return hmm.CategoricalHMM(n_features=n_symbols, **settings)
     if data.emission == "poisson":
         return hmm.PoissonHMM(**settings)
     if data.emission == "multinomial":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import hmmfast
+from hmmfast._cli.loading import load
 from hmmfast._cli.messages import counted, listed
 from hmmfast.tagging import Tagger
 
@@ -18,7 +19,7 @@ def run(args: Namespace) -> None:
     if args.model is None:
         hmmfast.show_config()
         return
-    model = hmmfast.load(args.model)
+    model = load(args.model)
     if isinstance(model, Tagger):
         words, tags, contexts = model.counts_
         print(f"Tagger with {counted(len(tags), 'tag')}: {', '.join(tags)}")
@@ -53,7 +54,7 @@ def _describe(model: Any) -> None:
 
 
 def _table(title: str, matrix: Any, names: Sequence[str] | None) -> None:
-    """The top left corner of a matrix that has a row a state."""
+    """The top left corner of a matrix that has one row per state."""
     corner = (matrix.tocsr() if hasattr(matrix, "tocsr") else matrix)[:_MOST_ROWS, :_MOST_COLUMNS]
     values = corner.toarray() if hasattr(corner, "toarray") else corner
     rows = [[title, *(names or list(map(str, range(_MOST_COLUMNS))))[: values.shape[1]]]]

@@ -33,9 +33,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def progress(what: str | None, total: int, unit: str) -> Any:
-    """A bar that appears on a terminal once the work has lasted half a second."""
+def progress(what: str | None, total: int, unit: str, delay: float = 0.5) -> Any:
+    """A bar that appears on a terminal once the work has lasted `delay` seconds."""
     from tqdm import tqdm
 
-    settings = {"delay": 0.5, "leave": False, "disable": None, "miniters": 0, "smoothing": 0}
+    settings = {"delay": delay, "leave": False, "disable": None, "miniters": 0, "smoothing": 0}
     return tqdm(desc=what, total=total, unit=unit, unit_scale=total >= 1000, **settings)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-import hmmfast
-from hmmfast._cli.alphabet import BASES, MISSING, Alphabet
 from hmmfast._cli.chunks import Chunk, LongSequence, whole_sequences
+from hmmfast._cli.loading import load
 from hmmfast._cli.messages import CommandError, listed, say
 from hmmfast._cli.readers.fasta import Records
 from hmmfast._cli.readers.layout import folded
 from hmmfast._cli.readers.source import open_source
-from hmmfast._families.categorical import Categorical
+from hmmfast._hmmlearn.categorical import BaseCategoricalHMM
 from hmmfast._inference.batch import Array
+from hmmfast._model.alphabet import BASES, MISSING, Alphabet
 from hmmfast.hmm import CategoricalHMM, MultinomialHMM, PoissonHMM
 from hmmfast.tagging import Tagger
 
@@ -26,15 +26,15 @@ class Job:
     def __init__(self, args: Namespace) -> None:
         self._paths: list[Path] = args.model
         self.models = [_estimator(path) for path in self._paths]
-        families = [model._family() for model in self.models]
-        self._require_alike([(isinstance(f, Categorical), f.n_columns) for f in families])
+        kinds = [(isinstance(m, BaseCategoricalHMM), m._checked().n_columns) for m in self.models]
+        self._require_alike(kinds)
+        is_categorical, n_columns = kinds[0]
         columns = [getattr(model, "columns_", None) for model in self.models]
         known = next(filter(None, columns), None)
         self.source = open_source(args, known)
-        is_categorical = isinstance(families[0], Categorical)
         self._orders: list[list[int] | None] = [None] * len(columns)
         if not isinstance(self.source, Records):
-            self.source.choose_columns(families[0].n_columns, symbols=is_categorical)
+            self.source.choose_columns(n_columns, symbols=is_categorical)
             if known and (len(known) > 1 or not args.columns):
                 self._align_columns([list(map(folded, own or known)) for own in columns])
         self.alphabet = self._share_alphabet() if is_categorical else None
@@ -96,7 +96,7 @@ def has_gaps(rows: Array) -> bool:
 
 
 def _estimator(path: Path) -> Any:
-    model = hmmfast.load(path)
+    model = load(path)
     if isinstance(model, Tagger):
         raise CommandError(path, "is a tagger; use it with hmmfast tag")
     return model

@@ -10,11 +10,11 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from hmmfast._cli.alphabet import Alphabet
 from hmmfast._cli.chunks import Chunk
 from hmmfast._cli.messages import CommandError
 from hmmfast._inference.batch import Array
-from hmmfast._model_file import replacing
+from hmmfast._model.alphabet import Alphabet
+from hmmfast._model.json_file import replacing
 
 _PANELS, _LINES, _LEGEND, _POINTS = 4, 6, 20, 4000
 _LINE_COLOURS = "black", "#1b5e9e", "#b3261e", "#2e7d32", "#7b1fa2", "#8d6e00"

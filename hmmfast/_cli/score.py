@@ -19,7 +19,6 @@ from hmmfast._cli.writers import (
     output_format,
     table_writer,
 )
-from hmmfast._inference import engine
 from hmmfast._inference.batch import Array
 
 
@@ -67,7 +66,7 @@ def _score(job: Job, chunk: Chunk) -> Array:
 
 
 def _score_long(job: Job, sequence: LongSequence) -> tuple[Array, Array]:
-    carries, length = [Carry(model, engine.forward) for model in job.models], 0
+    carries, length = [Carry(model) for model in job.models], 0
     for rows in sequence.pieces:
         length += len(rows)
         for n, carry in enumerate(carries):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from hmmfast._cli.messages import CommandError, listed
 from hmmfast._cli.readers.files import bare_name
-from hmmfast._model_file import replacing
+from hmmfast._model.json_file import replacing
 
 TABLES = (".csv", ".tsv", ".parquet")
 TEXT, INTEGER, REAL = pa.string(), pa.int64(), pa.float64()

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmmfast._cli.alphabet import MISSING, NO_VALUE, UNKNOWN, Alphabet
+from hmmfast._cli.symbols import refusal
 from hmmfast._inference.batch import Array
+from hmmfast._model.alphabet import MISSING, NO_VALUE, UNKNOWN, Alphabet
 
 #: An Arrow array.
 Column = Any
@@ -148,5 +149,5 @@ def as_symbols(column: Column, alphabet: Alphabet) -> Array:
     symbols: Array = codes.take(indices)
     if codes.min() == UNKNOWN:
         index = symbols.argmin()
-        raise CellError(index, alphabet.refusal(texts[indices[index]]))
+        raise CellError(index, refusal(alphabet, texts[indices[index]]))
     return symbols

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hmmfast._cli import chunks
-from hmmfast._cli.alphabet import UNKNOWN, Alphabet
 from hmmfast._cli.chunks import Chunk
 from hmmfast._cli.messages import CommandError
 from hmmfast._cli.readers.files import Input, blamed
+from hmmfast._cli.symbols import alphabet_of, refusal
+from hmmfast._model.alphabet import UNKNOWN, Alphabet
 
 _MOST_RECORDS = 2**15
 
@@ -32,7 +33,7 @@ class Records:
         for block in self._letters("reading"):
             counts += np.bincount(block.rows[:, 0], minlength=256)
         letters = {chr(byte): int(counts[byte]) for byte in counts.nonzero()[0]}
-        return Alphabet.of(letters, is_fasta=True)
+        return alphabet_of(letters, is_fasta=True)
 
     def read(
         self, work: str, alphabet: Alphabet | None, *, counts: bool = False
@@ -54,7 +55,7 @@ class Records:
                 n = int(block.lengths.cumsum().searchsorted(row, side="right"))
                 position = n_before + row - block.lengths[:n].sum() + 1
                 place = f"record {block.names[n].as_py()!r}, letter {position}"
-                raise CommandError(self.path, alphabet.refusal(chr(block.rows[row, 0])), place)
+                raise CommandError(self.path, refusal(alphabet, chr(block.rows[row, 0])), place)
             n_before += len(symbols)
             yield Chunk(block.names, symbols, block.lengths, block.continues)
 

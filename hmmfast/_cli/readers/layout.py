@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from hmmfast._cli.alphabet import NO_VALUE
 from hmmfast._cli.messages import CommandError
 from hmmfast._cli.readers.cells import MARKS, is_number, marks_in_use
+from hmmfast._model.alphabet import NO_VALUE
 
 Rows = list[list[str]]
 _ASK = "pass --header with the number of the row of column names, or 0 if there is none"

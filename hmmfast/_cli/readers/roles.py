@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmmfast._cli.alphabet import NO_VALUE
 from hmmfast._cli.readers.cells import (
     CellError,
     Column,
@@ -16,6 +15,7 @@ from hmmfast._cli.readers.cells import (
     is_numeric,
 )
 from hmmfast._inference.batch import Array
+from hmmfast._model.alphabet import NO_VALUE
 
 SEQUENCE_NAME = re.compile(r"(seq|sequence)([ _.-]?(id|name))?|id")
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|rownames|(.*[ _.])?id")

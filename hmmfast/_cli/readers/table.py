@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmmfast._cli.alphabet import Alphabet
 from hmmfast._cli.chunks import Chunk, alone
 from hmmfast._cli.messages import CommandError, counted, listed, say
 from hmmfast._cli.readers import grouping, roles
@@ -25,7 +24,9 @@ from hmmfast._cli.readers.cells import (
 )
 from hmmfast._cli.readers.files import bare_name, blamed
 from hmmfast._cli.readers.layout import folded
+from hmmfast._cli.symbols import alphabet_of
 from hmmfast._inference.batch import Array
+from hmmfast._model.alphabet import Alphabet
 
 
 class Table:
@@ -163,7 +164,7 @@ class Table:
         if len(counts) > max(50, counts.total() / 2):
             cause = f"most cells of {self.columns[0]!r} differ, so they are no symbols"
             raise CommandError(self.path, f"{cause}; a table needs a row for each step")
-        return Alphabet.of(counts)
+        return alphabet_of(counts)
 
     def read(
         self, work: str, alphabet: Alphabet | None, *, counts: bool = False

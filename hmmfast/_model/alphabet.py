@@ -3,23 +3,21 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
-
-from hmmfast._cli.messages import listed
 
 MISSING, UNKNOWN = -1, -2
 #: What people and programs write in a cell that has no value.
 NO_VALUE = ("", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>")
 BASES, AMINO_ACIDS = "ACGT", "ACDEFGHIKLMNPQRSTVWY"
 # IUPAC's codes for a letter that is in doubt, then gaps and stops.
-_DOUBTFUL_BASES, _DOUBTFUL_AMINO_ACIDS = set("NRYSWKMBDHVX-."), set("XBZJUO*-.")
+_DOUBTFUL_BASES, DOUBTFUL_AMINO_ACIDS = set("NRYSWKMBDHVX-."), set("XBZJUO*-.")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """One spelling for what looks the same. pandas writes 3 as 3.0 in a column that has gaps."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     return found[1] if (found := _WHOLE.fullmatch(text)) else text
@@ -36,45 +34,22 @@ class Alphabet:
         if letters - _DOUBTFUL_BASES in (set(BASES), set("ACGU")):
             upper |= dict.fromkeys(_DOUBTFUL_BASES, MISSING)
             upper |= {base: n for n, s in enumerate(symbols) if s in "TUtu" for base in "TU"}
-        elif letters - _DOUBTFUL_AMINO_ACIDS == set(AMINO_ACIDS):
-            upper |= dict.fromkeys(_DOUBTFUL_AMINO_ACIDS, MISSING)
+        elif letters - DOUBTFUL_AMINO_ACIDS == set(AMINO_ACIDS):
+            upper |= dict.fromkeys(DOUBTFUL_AMINO_ACIDS, MISSING)
         elif self.symbols == list(map(str, range(len(symbols)))):
             upper["-1"] = MISSING  # as in the library's arrays
-        spellings = Counter(_plain(symbol).upper() for symbol in symbols)
+        spellings = Counter(plain(symbol).upper() for symbol in symbols)
         self._upper = upper | {
-            key: n for n, s in enumerate(symbols) if spellings[key := _plain(s).upper()] == 1
+            key: n for n, s in enumerate(symbols) if spellings[key := plain(s).upper()] == 1
         }
         self._exact = {symbol: n for n, symbol in enumerate(symbols)}
 
     def code(self, text: str) -> int:
         """The symbol's number, MISSING or UNKNOWN. Case counts only between two of the symbols."""
-        for spelling in text, _plain(text):
+        for spelling in text, plain(text):
             if spelling in self._exact:
                 return self._exact[spelling]
         with suppress(ValueError):  # 07 and 7e0 are the symbol 7
             if (number := float(text)).is_integer() and str(int(number)) in self._exact:
                 return self._exact[str(int(number))]
-        return self._upper.get(_plain(text).upper(), UNKNOWN)
-
-    def refusal(self, text: str) -> str:
-        """What to say of an UNKNOWN symbol."""
-        return f"{text!r} is not in the alphabet ({listed(self.symbols)})"
-
-    @classmethod
-    def of(cls, counts: Mapping[str, int], *, is_fasta: bool = False) -> "Alphabet":
-        """The alphabet of data that hold each text so many times."""
-        seen, letters = set(), Counter[str]()
-        for text, count in counts.items():
-            if text not in NO_VALUE:
-                seen.add(_plain(text))
-                letters[text.upper()] += count
-        bases = set(letters) & set("ACGTU")
-        n_bases = sum(letters[base] for base in bases)
-        if (is_fasta or len(bases) >= 4) and n_bases > 0.9 * (letters.total() - letters["N"]):
-            return cls("ACGU" if letters["U"] > letters["T"] else BASES)
-        is_protein = set(letters) - _DOUBTFUL_AMINO_ACIDS <= set(AMINO_ACIDS)
-        if is_fasta and is_protein and len(letters) > 10:
-            return cls(AMINO_ACIDS)
-        if all(re.fullmatch(r"-?\d+", symbol) for symbol in seen):
-            return cls(sorted(seen, key=lambda symbol: (int(symbol), symbol)))
-        return cls(sorted(letters if is_fasta else seen))
+        return self._upper.get(plain(text).upper(), UNKNOWN)
