@@ -18,5 +18,5 @@ def states(batch: Batch, model: Any) -> Array:
             raise
     found = np.full(batch.n_rows, -1)
     if (kept := possible.repeat(batch.lengths)).any():
-        found[kept] = model.predict(_rows.joined(batch)[kept], batch.lengths[possible])
+        found[kept] = model.predict(Batch(_rows.joined(batch)[kept], batch.lengths[possible]))
     return found

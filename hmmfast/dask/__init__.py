@@ -1,6 +1,6 @@
 """Scoring, decoding and training on Dask: on a cluster if there is a client, and else locally.
 
-The data are a bag of (T, D) arrays, or a DataFrame with a row a step.
+The data are a bag of (T, D) arrays, or a DataFrame with one row per step.
 """
 
 try:

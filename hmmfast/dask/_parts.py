@@ -1,23 +1,41 @@
 """What a worker does with the whole sequences that it holds."""
 
 import copy
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
-from hmmfast._estimators.categorical import BaseCategoricalHMM
-from hmmfast._estimators.records import states
-from hmmfast._inference import rows as _rows
-from hmmfast._inference.batch import Array, Batch, real_array
+from hmmfast._inference.batch import Array, Batch
+from hmmfast._inference.errors import DataError
 from hmmfast._kernels import batches
-
-Work = Callable[..., Any]
+from hmmfast._model.data import checked_states
+from hmmfast._model.records import states
 
 #: An item's place in a collection is its partition, shifted by this, plus its place in that.
 PARTITION_SHIFT = 40
+
+
+def in_sequence(sequence: Any, cause: str, step: Any = None, column: object = None) -> DataError:
+    """The error for a sequence, which is a table's name for it or a bag's (partition, item)."""
+    if isinstance(sequence, tuple):
+        name = f"item {sequence[1]} of partition {sequence[0]}"
+    else:
+        name = f"the sequence {str(sequence)!r}"
+    return DataError(f"In {name}: {cause}", cause, sequence, step, column)
+
+
+class _NamedBatch(Batch):
+    """A batch whose errors call the columns by name."""
+
+    def __init__(self, rows: Array, lengths: Array, columns: list[Any]) -> None:
+        super().__init__(rows, lengths)
+        self._columns = columns
+
+    def column_name(self, column: int) -> object:
+        return self._columns[column]
 
 
 class Part(NamedTuple):
@@ -29,74 +47,101 @@ class Part(NamedTuple):
     firsts: Array
     #: What a table calls each.
     names: Any = None
+    #: What a table calls each column.
+    columns: list[Any] | None = None
+    #: For training: a state or −1 per row, if any is known; and a weight per sequence.
+    states: Array | None = None
+    weights: Array | None = None
 
-    def run(self, work: Work, *args: Any) -> Any:
-        """`work(batch, *args)`, with errors that say where in the collection the fault lies."""
-        try:
-            return work(Batch(self.rows, self.lengths), *args)
-        except ValueError as error:
-            message = str(error)
-            if not (found := re.search(r"[Ss]equence (\d+)|Row (\d+) of X", message)):
-                raise
-        # The message counts rows and sequences within this part, which the caller never sees.
-        stops = self.lengths.cumsum()
-        n = int(found[1] or stops.searchsorted(int(found[2]), side="right"))
-        start = stops[n] - self.lengths[n]
-        message = re.sub(r" \(sequence \d+, step \d+\)", "", message)
-        message = re.sub(r"[Rr]ow (\d+)", lambda row: f"step {int(row[1]) - start}", message)
-        raise ValueError(f"In {self._name(n)}: {message.replace(f'Sequence {n}', 'it')}")
+    @property
+    def batch(self) -> Batch:
+        if self.columns is None:
+            return Batch(self.rows, self.lengths)
+        return _NamedBatch(self.rows, self.lengths, self.columns)
 
-    def _name(self, n: int) -> str:
+    def sequence(self, n: int) -> Any:
+        """What the caller knows the nth sequence by."""
         if self.names is not None:
-            return f"the sequence {str(self.names[n])!r}"
-        partition, item = divmod(int(self.firsts[n]), 1 << PARTITION_SHIFT)
-        return f"item {item} of partition {partition}"
+            return self.names[n]
+        return divmod(int(self.firsts[n]), 1 << PARTITION_SHIFT)
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        """An error counts the sequences within this part, which the caller never sees."""
+        try:
+            yield
+        except DataError as error:
+            sequence = self.sequence(error.sequence)
+            raise in_sequence(sequence, error.cause, error.step, error.column) from None
+
+    def _require(self, values: Array, is_valid: Array, rule: str) -> None:
+        """Refuse the first row whose value breaks the rule."""
+        if not is_valid.all():
+            row, stops = int(is_valid.argmin()), self.lengths.cumsum()
+            n = int(stops.searchsorted(row, side="right"))
+            step = row - int(stops[n] - self.lengths[n])
+            cause = f"{rule}, but step {step} has {values[row].item():g}"
+            raise in_sequence(self.sequence(n), cause, step)
+
+    def with_states(self, labels: Array, n_states: int) -> "Part":
+        """With a state per row, of which −1 and NaN are unknown."""
+        if not len(labels):
+            return self
+        labels = np.where(labels == labels, labels, np.float64(-1))
+        is_valid = (labels >= -1) & (labels < n_states) & (labels == labels.round())
+        rule = f"states must be integers from 0 to {n_states - 1}, or -1 if unknown"
+        self._require(labels, is_valid, rule)
+        return self._replace(states=checked_states(labels, self.batch, n_states))
+
+    def with_weights(self, values: Array) -> "Part":
+        """With the weights that a table gives on every row."""
+        weights = values[self.lengths.cumsum() - self.lengths].astype(np.float64)
+        is_valid = np.isfinite(values) & (values >= 0)
+        self._require(values, is_valid, "sample_weight must be finite and nonnegative")
+        rule = "sample_weight must be the same throughout a sequence"
+        self._require(values, values == weights.repeat(self.lengths), rule)
+        return self._replace(weights=weights)
 
 
-def from_items(items: Iterable[Any], partition: int) -> Part:
-    """A bag's partition."""
-    arrays = []
-    for n, item in enumerate(items):
-        array = real_array(item, name := f"item {n} of partition {partition}")
-        if not 1 <= array.ndim <= 2:
-            raise ValueError(f"{name} must be a sequence of shape (T, D), not {array.shape}")
-        arrays.append(array if array.ndim == 2 else array[:, None])
-    filled = [array for array in arrays if len(array)]
-    if len(widths := {array.shape[1] for array in filled}) > 1:
-        raise ValueError(f"Partition {partition} mixes sequences of {sorted(widths)} features")
-    rows = _rows.join(filled) if filled else np.empty((0, 1))
-    firsts = (partition << PARTITION_SHIFT) + np.arange(len(arrays))
-    return Part(rows, np.array([*map(len, arrays)], np.int64), firsts)
+class Frozen:
+    """A value at one moment. Each task unpickles its own, so that threads share nothing."""
+
+    def __init__(self, value: Any) -> None:
+        self._pickle = cloudpickle.dumps(value)
+
+    def thaw(self) -> Any:
+        return cloudpickle.loads(self._pickle)
 
 
-class Snapshot:
-    """A model at one moment. Each task unpickles its own, so that threads share nothing."""
-
-    def __init__(self, model: Any) -> None:
-        model = copy.copy(model)
-        vars(model).pop("_start", None)  # it refers to all the data
-        if model.n_threads is None:  # Dask runs a task a core already
-            model.n_threads = 1
-        self._pickle = cloudpickle.dumps(model)
-
-    def run(self, part: Part, work: Work, *args: Any) -> Any:
-        """`work(batch, model, *args)`."""
-        model = cloudpickle.loads(self._pickle)
-        check_width(model, part.rows.shape[1])
-        return part.run(work, model, *args)
+def threads_per_task(model: Any) -> int:
+    """Dask runs one task per core already."""
+    return 1 if model.n_threads is None else model.n_threads
 
 
-def check_width(model: Any, n_features: int) -> None:
-    """Refuse several columns of symbols, which the estimator would read as more steps."""
-    if isinstance(model, BaseCategoricalHMM) and n_features != 1:
-        raise ValueError(f"The data must have one column of symbols, not {n_features}")
+def frozen_model(model: Any, **changes: Any) -> Frozen:
+    """The model as tasks are to use it."""
+    model = copy.copy(model)
+    vars(model).update(changes, n_threads=threads_per_task(model))
+    return Frozen(model)
 
 
-def scores(batch: Batch, model: Any) -> Array:
+def scores(part: Part, model: Any) -> Array:
     """Each sequence's log-likelihood."""
-    return np.asarray(model.score_sequences(batch) if batch.n_rows else 0.0 * batch.lengths)
+    if not len(part.rows):
+        return np.zeros(len(part.lengths))
+    with part.naming_faults():
+        return np.asarray(model.score_sequences(part.batch))
 
 
-def paths(batch: Batch, model: Any) -> list[Array]:
-    """`states`, an array a sequence."""
-    return batches.cut(states(batch, model), batch.lengths, 0)
+def row_states(part: Part, model: Any) -> Array:
+    """Each row's state, or −1 if its sequence is impossible."""
+    with part.naming_faults():
+        return states(part.batch, model)
+
+
+def paths(part: Part, model: Any) -> list[Array]:
+    """`row_states`, with one array per sequence."""
+    return batches.cut(row_states(part, model), part.lengths, 0)
+
+
+Work = Callable[[Part, Any], Any]

@@ -42,7 +42,7 @@ def merged(*several: Runs) -> Runs:
 
 
 class Graph:
-    """Dask tasks, added in stages that have a task a partition. A stage is a list of keys."""
+    """Dask tasks, added in stages that have one task per partition. A stage is a list of keys."""
 
     def __init__(self, tasks: dict[Hashable, Any]) -> None:
         self.tasks = tasks
