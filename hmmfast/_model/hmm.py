@@ -332,7 +332,12 @@ class HMM(Fitting, Criteria):
         self, X: Observations, lengths: ArrayLike | None, states: Any, weights: Any
     ) -> Sequences:
         check_integer("n_states", self.n_states, 1, MAX_SPARSE_STATES)
-        members = layout.named(layout.members_of(self.emissions), X, self.sequence_column, states if isinstance(states, str) else None)
+        members = layout.named(
+            layout.members_of(self.emissions),
+            X,
+            self.sequence_column,
+            states if isinstance(states, str) else None,
+        )
         self._begin_fit(layout.with_symbols_of(members, X))
         if isinstance(states, str):
             states = np.nan_to_num(inputs.read_columns(X, [states])[0], nan=-1)

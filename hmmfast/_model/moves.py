@@ -133,12 +133,23 @@ class Moves:
     """The ways to rearrange one path. With `times`, its states follow each other in time."""
 
     def __init__(
-        self, path: Integers, n_states: int, features: dict[str, Floats], times: Floats | None, seed: int
+        self,
+        path: Integers,
+        n_states: int,
+        features: dict[str, Floats],
+        times: Floats | None,
+        seed: int,
     ) -> None:
         self._path, self._sizes = path, np.bincount(path, minlength=n_states)
-        self._merges = _merges(path, _moments(features["levels" if times is None else "both"], path, n_states))
+        self._merges = _merges(
+            path, _moments(features["levels" if times is None else "both"], path, n_states)
+        )
         if times is not None:  # only neighbours can merge
-            places = (np.bincount(path, times, n_states) / np.maximum(self._sizes, 1)).argsort().argsort()
+            places = (
+                (np.bincount(path, times, n_states) / np.maximum(self._sizes, 1))
+                .argsort()
+                .argsort()
+            )
             self._merges = [m for m in self._merges if abs(places[m[1]] - places[m[2]]) == 1]
         self._splits = _splits(path, n_states, features, times, seed)
 
@@ -161,7 +172,9 @@ class Moves:
 
     def prune(self, number: int) -> Integers:
         """The path after a merge of two states that are in use."""
-        usable = [merge for merge in self._merges if self._sizes[merge[1]] and self._sizes[merge[2]]]
+        usable = [
+            merge for merge in self._merges if self._sizes[merge[1]] and self._sizes[merge[2]]
+        ]
         if not usable:
             return self._path
         _, kept, freed = usable[number % len(usable)]

@@ -27,7 +27,6 @@ _PATIENCE = 10.0
 _LANES, _SHORTEST_STRETCH = 8, 60
 #: Up to this number of states, the leader's are split and merged.
 _MOST_TO_REARRANGE = 64
-AG1,AG2,RR,NF,HP,SZ=4,3,3,4,3,.6
 _MOST_ROUNDS = 20
 #: What a collapsed model is ranked by: behind every sound one, but ahead of an impossible one.
 _COLLAPSED = -1e15
@@ -182,24 +181,37 @@ class Search:
         ranks, n_states = self._ranks(race), self._chain.n_states
         sizes = np.sqrt(np.sort(race.visits, axis=1) / self._weight).reshape(*ranks.shape, -1)
         leaders = sizes[np.arange(len(ranks)), ranks.argmax(axis=1)][:, None]
-        hopes = ranks + HP * np.maximum(race.gain, 0).reshape(ranks.shape) / self._weight
-        agrees = (hopes >= ranks.max(axis=1, keepdims=True) - 1) & (np.abs(sizes - leaders).max(axis=2) < SZ)
+        hopes = ranks + 3 * np.maximum(race.gain, 0).reshape(ranks.shape) / self._weight
+        agrees = (hopes >= ranks.max(axis=1, keepdims=True) - 1) & (
+            np.abs(sizes - leaders).max(axis=2) < 0.6
+        )
         n_agreeing = agrees.sum(axis=1)
         is_intricate = n_states > 3 or self._chain.prunes or self._has_components
-        rounds = np.where(n_agreeing >= AG1, 0, np.where(n_agreeing >= AG2, 1, RR)) 
-        return np.maximum(rounds, is_intricate) * (1 < n_states * (1 + self._has_components) <= _MOST_TO_REARRANGE)
+        rounds = np.where(n_agreeing > 2, 0, np.where(n_agreeing > 1, 1, 3))
+        return np.maximum(rounds, is_intricate) * (
+            1 < n_states * (1 + self._has_components) <= _MOST_TO_REARRANGE
+        )
 
     @property
     def _has_components(self) -> bool:
         return any(family.has_components for family in self._starts.template.emissions)
 
     def _improve(
-        self, stack: Stack, visits: Floats, ranks: Floats, is_finalist: Mask, n_rounds: Indices, seed: int
+        self,
+        stack: Stack,
+        visits: Floats,
+        ranks: Floats,
+        is_finalist: Mask,
+        n_rounds: Indices,
+        seed: int,
     ) -> Stack:
         """Race each leader's rearrangements, and new starts, against it. Updates the arrays."""
         size, groups = len(stack) // self._n_groups, np.arange(self._n_groups)
         leaders = groups * size + ranks.reshape(self._n_groups, -1).argmax(axis=1)
-        n_failed, rng = np.where(np.isfinite(ranks[leaders]), 0, n_rounds), np.random.default_rng(seed)
+        n_failed, rng = (
+            np.where(np.isfinite(ranks[leaders]), 0, n_rounds),
+            np.random.default_rng(seed),
+        )
         for number in range(_MOST_ROUNDS):
             if not (is_open := n_failed < n_rounds).any():
                 break
@@ -220,16 +232,24 @@ class Search:
                 is_finalist &= ranks >= ranks[leaders].repeat(size) - _MARGIN
         return stack
 
-    def _rival_labels(self, best: Stack, is_open: Mask, n_failed: Indices, number: int, seed: int) -> Labellings:
+    def _rival_labels(
+        self, best: Stack, is_open: Mask, n_failed: Indices, number: int, seed: int
+    ) -> Labellings:
         starts, n_states = self._starts, self._chain.n_states
         n_moves = N_MOVES * (n_states > 2 or self._chain.prunes)
-        n_fresh = max(NF, 8 - n_moves)
+        n_fresh = max(4, 8 - n_moves)
         labels = np.empty((n_moves + 2 * self._has_components, starts.data.n_rows), np.int32)
         labels[:] = path = best.decode(starts.data)  # as it is, it gets new components
         for group in is_open.nonzero()[0] if n_moves else ():
             rows = slice(*starts.bounds[group : group + 2])
             features = {kind: own[rows] for kind, own in starts.features.items()}
-            moves = Moves(path[rows], n_states, features, starts.times[rows] if starts.is_ordered else None, seed)
+            moves = Moves(
+                path[rows],
+                n_states,
+                features,
+                starts.times[rows] if starts.is_ordered else None,
+                seed,
+            )
             for n in range(n_moves):
                 prunes = self._chain.prunes and n % 2
                 rank = n + N_MOVES * n_failed[group]

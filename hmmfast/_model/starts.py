@@ -132,7 +132,13 @@ class Starts:
             spare = (n // 2) % n_states if self.template.chain.prunes and n % 2 else 0
             n_tries = 3 if n < 2 and n_states > 3 else 1
             cluster(
-                self.features[kind], self.bounds, n_states - spare, window, seeds[n - first], n_tries, row
+                self.features[kind],
+                self.bounds,
+                n_states - spare,
+                window,
+                seeds[n - first],
+                n_tries,
+                row,
             )
             self.align(row, rng)
         if self.data.states is not None:
@@ -219,7 +225,9 @@ class Starts:
         else:
             cells = np.split((self.times * _TIME_CELLS).astype(np.intp), self.bounds[1:-1])
             features = np.split(self.features[kind], self.bounds[1:-1])
-            parts = np.concatenate([_segment(*own, self.n_states) for own in zip(cells, features, strict=True)])
+            parts = np.concatenate(
+                [_segment(*own, self.n_states) for own in zip(cells, features, strict=True)]
+            )
         return self._states_by_time[parts]
 
     def align(self, labels: Labellings, rng: np.random.Generator) -> None:

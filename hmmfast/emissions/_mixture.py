@@ -121,7 +121,9 @@ class GaussianMixture(MultivariateNormal):
         means = ratio_or((self.mean - centre) / unit, sums[..., 1:-1], count)
         # The variances lose the share of the state's spread that lies between its components.
         within = (sums[..., -1:] - count * (means**2).sum(-1, keepdims=True)).sum(2, keepdims=True)
-        whole = count.sum(2, keepdims=True) * (self._variances(self.cov) / unit**2).sum(-1, keepdims=True)
+        whole = count.sum(2, keepdims=True) * (self._variances(self.cov) / unit**2).sum(
+            -1, keepdims=True
+        )
         share = np.clip(ratio_or(1.0, within, whole), 1e-4, 1)
         share = share.mean(axis=1, keepdims=True) if "cov" in self.shared else share
         cov = self.cov * (share[..., None] if self.has_matrices else share)
