@@ -176,7 +176,7 @@ def test_errors(kind):
 
 
 def test_observed_counts_may_not_exceed_the_trials():
-    with pytest.raises(ValueError, match="more than 7 trials.*step 1"):
+    with pytest.raises(ValueError, match=r"more than 7 trials.*step 1"):
         by_hand("Multinomial", **SKIP).score([[7, 0, 0, 0], [5, np.nan, 3, 0]])
 
 

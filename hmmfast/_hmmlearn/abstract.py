@@ -100,7 +100,7 @@ class AbstractHMM(Inference, Fitting):
         if name in _WATCHED:
             self._follow_setting(name, value)
         elif name in ("startprob_", "transmat_", "emissionprob_", "weights_"):
-            vars(self).pop("_n_parameters", None)  # the new zeros may be structural
+            self.__dict__.pop("_n_parameters", None)  # the new zeros may be structural
 
     def _follow_setting(self, name: str, value: Any) -> None:
         if name == "like_hmmlearn":
@@ -174,7 +174,7 @@ class AbstractHMM(Inference, Fitting):
             if not is_known and len(set(names)) == len(names):
                 self.columns_ = names
         elif self._family_letters and set(self._family_letters) <= set(self.init_params):
-            vars(self).pop("columns_", None)  # they were those of other data
+            self.__dict__.pop("columns_", None)  # they were those of other data
         return Sequences.checked(
             self._batch(X, lengths), self.n_components, states, weights, self.n_threads
         )

@@ -121,20 +121,17 @@ class BaseHMM(AbstractHMM, Criteria):
 
     def _count_now(self) -> int:
         """Zeros count as structural."""
-        count = self._holding_others(
-            self._chain_part("", checks=False), self._chain_letters
-        ).count_free()
+        chain = self._holding_others(self._chain_part("", checks=False), self._chain_letters)
+        count: int = chain.count_free() + self._count_emission_parameters()
+        return count
+
+    def _count_emission_parameters(self) -> Any:
         if overrides(self, ("_get_n_fit_scalars_per_param",)):
             counts = self._get_n_fit_scalars_per_param() or {}
-            return count + sum(
-                n for code, n in counts.items() if code in self.params and code not in "st"
-            )  # type: ignore[no-any-return]
+            return sum(n for code, n in counts.items() if code in self.params and code not in "st")
         if self._family_letters:
-            return (
-                count
-                + self._holding_others(self._family_part(""), self._family_letters).count_free()
-            )  # type: ignore[no-any-return]
-        return count + sum(  # type: ignore[no-any-return]
+            return self._holding_others(self._family_part(""), self._family_letters).count_free()
+        return sum(
             np.size(value)
             for name, value in vars(self).items()
             if name.endswith("_")
@@ -219,4 +216,4 @@ class BaseHMM(AbstractHMM, Criteria):
     def _log_prior_now(self, stats: Statistics) -> float:
         parts = [hooked.chain_in_training(self, stats)]
         parts += [hooked.family_in_training(self)] if self._family_letters else []
-        return sum(own.item() for part in parts if (own := part.log_prior()) is not None)  # type: ignore[no-any-return]
+        return sum(own.item() for part in parts if (own := part.log_prior()) is not None)

@@ -88,7 +88,7 @@ class BaseCategoricalHMM(AbstractHMM):
             self.alphabet_ = inputs.sorted_symbols(values)
 
     def _is_missing(self, X: Rows) -> NDArray[np.bool_]:
-        missing: NDArray[np.bool_] = (X == np.float64(-1)) | (X != X)
+        missing: NDArray[np.bool_] = (X == np.float64(-1)) | (X != X)  # noqa: SIM300
         return missing
 
     def _symbol_family(self, family: Categorical, n_symbols: int, **attributes: Any) -> Any:
@@ -223,7 +223,7 @@ class CategoricalHMM(BaseCategoricalHMM, BaseHMM):
     def _family_part(self, fresh: str) -> Any:
         if fresh:
             probs = np.full((1, self.n_components, 1, self.n_features), np.nan)
-            family = self._symbol_family(Categorical(), self.n_features, probs=probs)
+            family: Any = self._symbol_family(Categorical(), self.n_features, probs=probs)
         else:
             family = self._family()
             if not self._fit_attempt:

@@ -122,7 +122,7 @@ class BaseGaussianHMM(AbstractHMM):
         centre, total = family.mean[0], np.asarray(stats["post"])
         count = stats.get("observed", total[:, None])
         raw = stats["obs"], stats["obs*obs.T" if family.has_matrices else "obs**2"]
-        moments = stats.get("centred obs"), stats.get("centred obs**2")
+        moments: tuple[Any, Any] = stats.get("centred obs"), stats.get("centred obs**2")
         if "centred obs" not in stats or not all(
             (np.abs(implied - own) <= 1e-10 * np.abs(own)).all()
             for implied, own in zip(_about(0 * centre, centre, count, *moments), raw, strict=True)

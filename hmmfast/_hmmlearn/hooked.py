@@ -300,7 +300,7 @@ def _initialize(model: "AbstractHMM", attempt: Attempt) -> None:
         model.random_state = given
     for code, attributes in list(attempt.ours.items()):
         if not all(
-            np.array_equal(getattr(model, name, None), own) for name, own in attributes.items()
+            np.array_equal(getattr(model, name, ()), own) for name, own in attributes.items()
         ):
             del attempt.ours[code]
     if "e" not in attempt.ours:

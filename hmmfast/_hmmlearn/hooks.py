@@ -87,8 +87,8 @@ def _rescaled_backward(
 ) -> Floats:
     """The backward lattice that hooks expect under ``implementation="scaling"``.
 
-    With c the reciprocal of P(step given the past), row t is c[t] · trans @ (frameprob · it)[t + 1],
-    and that product is the next posterior over the next prior.
+    With c the reciprocal of P(step given the past), row t is
+    c[t] · trans @ (frameprob · it)[t + 1], and that product is the next posterior over the next prior.
     """
     weights = chain.in_probabilities()
     trans, backward = weights.matrix(), np.empty_like(forward)
@@ -438,7 +438,8 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
         self, stats: Statistics, X: Rows, lattice: Floats, posteriors: Floats, *lattices: Floats
     ) -> None:
         """A subclass need not know of blank rows: it gets another row there, with no weight."""
-        if not (self._marginalizes() and (is_blank := self._is_missing(X).all(axis=1)).any()):
+        is_blank: Any = self._marginalizes() and self._is_missing(X).all(axis=1)
+        if is_blank is False or not is_blank.any():
             self._accumulate_sufficient_statistics(stats, X, lattice, posteriors, *lattices)
             return
         self._sequence_rows, self._sequence_posteriors = X, posteriors

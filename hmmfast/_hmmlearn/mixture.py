@@ -259,7 +259,8 @@ class GMMHMM(BaseHMM):
 
         def draw(state: int) -> Floats:
             components.append(bisect_right(cdfs[state], rng.random_sample()))
-            return rng.standard_normal(family.place.n_columns)
+            noise: Floats = rng.standard_normal(family.place.n_columns)
+            return noise
 
         noise, states = walk.interleave(draw)
         labels = states * self.n_mix + np.array(components)

@@ -163,7 +163,7 @@ class NormalWishart(MultivariateNormal):
         )
 
     def _log_weights(self) -> Floats:
-        # E[log N(x; μ, Λ⁻¹)] is the log-density at the expected μ and Λ, less what their spread costs.
+        # E[log N(x; μ, Λ⁻¹)] is the log-density at the expected μ and Λ, less their spread's cost.
         size = self.place.n_columns
         gap = digamma(wishart_halves(self.dof, size)).sum(axis=-1) - size * np.log(self.dof / 2)
         weights: Floats = (

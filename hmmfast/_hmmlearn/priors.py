@@ -52,5 +52,5 @@ def removing_counts(model: Any) -> list[tuple[str, type[Warning]]]:
             UserWarning,
         )
         for name in names
-        if not is_unset(prior := getattr(model, name, None), 1) and np.min(prior) < 1
+        if not is_unset(prior := getattr(model, name, 1), 1) and np.min(prior) < 1
     ]

@@ -213,5 +213,5 @@ class VariationalBaseHMM(AbstractHMM):
         return self._log_densities(X, self._estep_family(), self._estep_emission_hooks[0])
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
-        parts = self._chain_part(""), self._family_part("")
-        return curr_logprob + sum(part.log_prior().item() for part in parts if part is not None)  # type: ignore[no-any-return]
+        parts: list[Any] = [self._chain_part(""), self._family_part("")]
+        return curr_logprob + float(sum(p.log_prior().item() for p in parts if p is not None))

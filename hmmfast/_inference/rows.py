@@ -46,7 +46,8 @@ def take(batch: Batch, indices: NDArray[np.integer[Any]]) -> NDArray[Any]:
     """The rows at the ascending `indices`."""
     arrays = batch.arrays
     if len(arrays) == 1:
-        return arrays[0][indices]
+        taken: NDArray[Any] = arrays[0][indices]
+        return taken
     starts = np.cumsum([0, *map(len, arrays)])
     cuts = np.searchsorted(indices, starts)
     used = np.flatnonzero(np.diff(cuts))

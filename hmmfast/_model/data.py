@@ -31,7 +31,8 @@ def add(one: Any, other: Any) -> Any:
 
 def ranges(starts: Integers, lengths: Integers) -> Integers:
     """The numbers from each start on, so many of them, end to end."""
-    return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+    shifts: Integers = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+    return np.arange(len(shifts)) + shifts
 
 
 class Data(ABC):

@@ -37,8 +37,8 @@ def step(stack: Stack, data: Data, last: Step | None = None) -> Step:
     objective = stack.objective(expected.log_prob)
     for n in range(0 if last is None else _MOST_HALVINGS):
         assert last is not None
-        fell = ~(objective >= last.objective - 1e-13 * np.abs(last.objective) - 1e-10)
-        if not (fell := np.flatnonzero(fell & np.isfinite(last.objective))).size:
+        has_held = objective >= last.objective - 1e-13 * np.abs(last.objective) - 1e-10
+        if not (fell := np.flatnonzero(~has_held & np.isfinite(last.objective))).size:
             break
         back = last.before.take(fell)
         if n + 1 < _MOST_HALVINGS:
@@ -138,7 +138,8 @@ class Climb:
         if n_left > 1:
             steps.append(self._step(steps[0].after, steps[0]))
         last, reported = steps[-1], [each.reported for each in steps]
-        objective, visits, is_bold = last.objective, last.before.visits(last.expected), False
+        objective, visits = last.objective, last.before.visits(last.expected)
+        is_bold = np.zeros(len(active), bool)
         if n_left > 2:
             last, is_bold = self._extrapolate(*steps)
             objective = last.objective

@@ -25,6 +25,7 @@ from hmmfast._model.stack import Emissions, Stack
 from hmmfast._model.training import Fit, Settings
 from hmmfast._parts.arrays import Floats, check_integer
 from hmmfast._parts.walk import States, Walk, cumulative
+from hmmfast.emissions._categorical import Categorical
 from hmmfast.transitions._given import make_chain
 from hmmfast.transitions._matrix import Matrix
 
@@ -258,7 +259,7 @@ class HMM(Fitting, Criteria):
             return results[0]
         columns = {}
         for member, rows in zip(members, results, strict=True):
-            is_per_symbol = member.n_columns == 1 and isinstance(member.family, layout.Categorical)
+            is_per_symbol = member.n_columns == 1 and isinstance(member.family, Categorical)
             for n, name in enumerate(member.columns or ()):
                 is_whole = rows is None or (is_per_symbol and rows.dtype.kind == "f")
                 columns[name] = rows if is_whole else rows[:, n]

@@ -71,8 +71,8 @@ def read_columns(X: Observations, wanted: Iterable[Any]) -> list[Array]:
     names, wanted = column_names(X), list(wanted)
     if names is None:
         raise ValueError(
-            f"X must be a table with the columns {wanted}, such as a DataFrame or a dict of arrays, "
-            f"not a {type(X).__name__}"
+            f"X must be a table with the columns {wanted}, such as a DataFrame or a dict of "
+            f"arrays, not a {type(X).__name__}"
         )
     for name in wanted:
         if (count := names.count(name)) != 1:
@@ -100,7 +100,9 @@ def as_values(values: Any) -> Array:
                 return np.asarray(series.to_numpy())
             if is_number:
                 return np.asarray(series.cast(narwhals.Float64).to_numpy(), np.float64)
-            return np.where(series.is_null().to_numpy(), None, np.array(series.to_list(), object))
+            labels = np.array(series.to_list(), object)
+            labels[series.is_null().to_numpy()] = None
+            return labels
     array = values if np.ma.isMaskedArray(values) else np.asarray(values)
     if array.dtype.kind == "U" and not isinstance(values, np.ndarray):  # or NaN would become text
         return np.array(values, object)

@@ -17,7 +17,7 @@ from hmmfast.emissions._terms import Place
 
 
 class Member(NamedTuple):
-    """A family, with what comes before its parameters' names, and its columns if they have names."""
+    """A family, with the prefix of its parameters' names, and its columns if they have names."""
 
     family: Family
     prefix: str
@@ -30,9 +30,10 @@ def members_of(emissions: Any) -> list[Member]:
     if isinstance(emissions, Family):
         return [Member(emissions, "", None, emissions.n_given_columns())]
     if not isinstance(emissions, Mapping) or not emissions:
-        is_class = isinstance(emissions, type) and issubclass(emissions, Family)
+        given: object = emissions
+        name = given.__name__ if isinstance(given, type) and issubclass(given, Family) else "Normal"
         raise TypeError(
-            f"emissions must be a family, such as {emissions.__name__ if is_class else 'Normal'}(), "
+            f"emissions must be a family, such as {name}(), "
             f"or a dict from columns to families, not {emissions!r:.60}"
         )
     members = []

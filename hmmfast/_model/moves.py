@@ -5,7 +5,7 @@ Gaussians on the rows' features. EM then decides.
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,9 @@ class Split(NamedTuple):
     leaving: Integers
 
 
-def _x_log_x(x: Floats) -> Floats:
-    return x * np.log(np.maximum(x, 1e-300))
+def _x_log_x(counts: Any) -> Floats:
+    products: Floats = counts * np.log(np.maximum(counts, 1))
+    return products
 
 
 def _moments(features: Floats, labels: Integers, n: int) -> Floats:
@@ -52,7 +53,7 @@ def _fit(moments: Floats) -> Floats:
 def _merges(path: Integers, moments: Floats) -> list[tuple[float, int, int]]:
     """Each pair of states with what merging them would gain, best first."""
     n = len(moments)
-    moves = np.bincount(path[:-1] * n + path[1:], minlength=n * n).reshape(n, n) * 1.0
+    moves = np.bincount(path[:-1] * n + path[1:], minlength=n * n).reshape(n, n)
     own = _fit(moments)
     gains = _fit(moments[:, None] + moments) - own[:, None] - own
     for counts, sign in (moves, 1), (moves.T, 1), (moves.sum(axis=1, keepdims=True), -1):
@@ -81,7 +82,7 @@ def _by_clusters(path: Integers, n: int, features: Floats, seed: int) -> list[Sp
     cluster(rows, bounds, 2, 1, seed, 1, halves)
     labels = 2 * path[order] + halves
     moments = _moments(rows, labels, 2 * n).reshape(n, 2, -1)
-    moves = np.bincount(2 * labels[:-1] + halves[1:], minlength=4 * n).reshape(n, 2, 2) * 1.0
+    moves = np.bincount(2 * labels[:-1] + halves[1:], minlength=4 * n).reshape(n, 2, 2)
     gains = _fit(moments).sum(axis=1) - _fit(moments.sum(axis=1))
     gains += _x_log_x(moves).sum(axis=(1, 2)) - _x_log_x(moves.sum(axis=2)).sum(axis=1)
     return [
@@ -92,7 +93,7 @@ def _by_clusters(path: Integers, n: int, features: Floats, seed: int) -> list[Sp
 
 
 def _by_persistence(state: int, steps: Integers, features: Floats) -> Split:
-    """Where one state stands for two, a row is like the one before it. Split along that likeness."""
+    """Where one state stands for two, a row is like the one before. Split along that likeness."""
     z = features[steps] - features[steps].mean(axis=0)
     z /= np.sqrt(np.einsum("tf,tf->f", z, z) / len(z) + 1e-9)
     before = z[:-1] + np.vstack([z[:1], z[:-2]]) / 2

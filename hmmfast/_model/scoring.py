@@ -55,13 +55,11 @@ def score_models(
         try:
             if (reading := model._way_of_reading()) not in batches:
                 batches[reading] = model._batch(X, lengths)
-            chain, emitter, batch = (
-                model._problem(batches[reading]) if _is_plain(model) else (None,) * 3
-            )
-            if chain is None or (form := _form(chain, emitter, batch)) is None:
+            problem = model._problem(batches[reading]) if _is_plain(model) else None
+            if problem is None or (form := _form(*problem)) is None:
                 scores[n] = model.score_sequences(batches[reading])
             else:
-                alike[reading, model.n_threads, form].append((n, chain, emitter))
+                alike[reading, model.n_threads, form].append((n, *problem[:2]))
         except ValueError as error:
             error.add_note(f"This is about models[{n}].")
             raise

@@ -171,7 +171,8 @@ class Search:
         ranks = np.where(is_near & ~self._is_duplicate(race, ranks), ranks, np.nan)
         places = (-ranks).argsort(axis=1, kind="stable").argsort(axis=1)
         most = 1 if self._is_partial else _MOST_FINALISTS
-        return ((places == 0) | ((places < most) & (ranks == ranks))).ravel()
+        is_finalist: Mask = ((places == 0) | ((places < most) & (ranks == ranks))).ravel()
+        return is_finalist
 
     def _count_rounds(self, race: Climb) -> Indices:
         """For each group, how many rounds may fail to improve its leader before the search ends.
@@ -262,7 +263,8 @@ class Search:
         """Each group's best model in `climb`."""
         assert self.climb is not None
         ranks = self._ranks(self.climb)
-        return np.arange(len(ranks)) * ranks.shape[1] + ranks.argmax(axis=1)
+        leaders: Indices = np.arange(len(ranks)) * ranks.shape[1] + ranks.argmax(axis=1)
+        return leaders
 
 
 def _cut(data: Sequences) -> Sequences:

@@ -51,7 +51,7 @@ class Emissions(tuple[Family, ...]):
     def find_fault(self, batch: Batch) -> None:
         """Raise the error for a value that a family can't emit, if there is one."""
         for family in self:
-            rules = []
+            rules: list[str] = []
 
             def is_bad(block: Array, family: Family = family, rules: list[str] = rules) -> Mask:
                 found, rule = family.excludes(block[:, family.columns])

@@ -147,7 +147,7 @@ class Starts:
 
     def _by_given_locations(self, labels: Labellings) -> Labellings:
         """The paths under ever longer stays."""
-        even = np.full(self.pooled.chain.start.shape + (self.n_states,), 1 / self.n_states)
+        even = np.full((*self.pooled.chain.start.shape, self.n_states), 1 / self.n_states)
         for n, row in enumerate(labels):
             chain = self.pooled.chain
             if "trans" not in self._given[0]:

@@ -231,7 +231,7 @@ class Training:
         )
         unvisited = (visits <= NO_EVIDENCE) & (not stack.chain.prunes)
         collapsed &= ~unvisited
-        is_amiss = (collapsed | unvisited).any(axis=1).tolist()
+        is_amiss: Any = (collapsed | unvisited).any(axis=1).tolist()
         return [
             Fit(
                 stack,

@@ -118,7 +118,7 @@ class Simplex(Domain):
 
     def around(self, kept: Floats, is_kept: Mask, values: Floats) -> Floats:
         kept, values = np.where(is_kept, kept, 0), np.where(is_kept, 0, values)
-        even = ~is_kept / np.maximum(self.totals(~is_kept * 1.0), 1)
+        even = ~is_kept / np.maximum(self.totals(np.where(is_kept, 0.0, 1.0)), 1)
         shares = ratio_or(even, values, self.totals(values))
         return kept + np.maximum(1 - self.totals(kept), 0) * shares
 

@@ -68,7 +68,7 @@ def floored(covars: Floats, floor: Floats) -> Floats:
 
 def is_singular(covars: Floats) -> Mask:
     """Which matrices `floored` has had to make regular."""
-    lowest: Floats = np.linalg.eigvalsh(correlations(covars)[1])[..., 0]
+    lowest: Floats = np.linalg.eigvalsh(correlations(covars)[1])[..., 0].astype(float)
     return lowest < 2 * LEAST_EIGENVALUE
 
 

@@ -24,7 +24,9 @@ def count_symbols(sample: Sample, n_symbols: int) -> tuple[Indices, Floats]:
     codes = np.where(sample.x >= 0, sample.x, n_symbols).astype(np.intp)
     if n_groups > 1:
         codes += (size * np.arange(n_groups)).repeat(sample.sizes)[:, None]
-    return codes, np.bincount(codes.ravel(), minlength=n_groups * size).reshape(-1, size) * 1.0
+    return codes, np.bincount(codes.ravel(), minlength=n_groups * size).reshape(-1, size).astype(
+        float
+    )
 
 
 def embed(sample: Sample, n_symbols: int, n_states: int) -> tuple[Floats, Floats]:

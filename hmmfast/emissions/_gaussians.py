@@ -243,7 +243,7 @@ class Gaussians(Family):
         """The free means and covariances of one model."""
         size, covar_name = self.place.n_columns, self.names[1]
         n_covars = int(np.prod(self._shapes(covar_name)[1]))
-        return self.means[0].size + (
+        return int(self.means[0].size) + (
             n_covars * (size + 1) // (2 * size) if self.has_matrices else n_covars
         )
 
@@ -268,7 +268,7 @@ class Gaussians(Family):
             return None
         n_gaussians = self.place.n_states * self.n_mix
         on_floor = self._variances(self.covars) <= 1.01 * self._aligned(self.variance_floor)
-        found: Any = (on_floor & self._aligned(self.n_distinct > n_gaussians)).any(axis=-1)
+        found: Any = (on_floor & (self._aligned(self.n_distinct) > n_gaussians)).any(axis=-1)
         if self.has_matrices and self.is_regular is not None:
             per_model = (-1, *[1] * (found.ndim - 1))
             found |= _covariance.is_singular(self.covars) & self.is_regular.reshape(per_model)

@@ -51,7 +51,8 @@ class LogNormal(ScalarGaussians):
         return mean, mean * np.sqrt(np.expm1(self.sdlog**2))
 
     def draw(self, states: Indices, rng: np.random.Generator) -> NDArray[Any]:
-        return np.exp(super().draw(states, rng))
+        drawn: Floats = np.exp(super().draw(states, rng))
+        return drawn
 
     def distribution(self) -> Any:
         return scipy("stats").lognorm(self.sdlog, scale=np.exp(self.meanlog))

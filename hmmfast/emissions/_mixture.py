@@ -88,12 +88,12 @@ class GaussianMixture(MultivariateNormal):
         return self.n_mix > 1
 
     def features(self, sample: Sample) -> tuple[Floats, Floats | None]:
-        """A state's components lie apart, but follow each other. So small clusters become symbols."""
+        """A state's components lie apart but follow each other: small clusters become symbols."""
         if self.n_mix == 1:
             return super().features(sample)
         n_symbols, labels = 2 * self.place.n_states * self.n_mix, np.zeros(len(sample.x), np.int32)
         cluster(sample.standardised, sample.bounds, n_symbols, 1, 1, 1, labels)
-        symbols = sample.of(labels[:, None] * 1.0)
+        symbols = sample.of(labels[:, None].astype(float))
         return 2 * embed(symbols, n_symbols, self.place.n_states)[0], sample.standardised
 
     def diversified(self, sample: Sample, labels: NDArray[np.int32], seed: int) -> Self:

@@ -17,7 +17,7 @@ from hmmfast.emissions._terms import LOG_FACTORIALS, Place
 
 
 def multinomial_term(place: Place, probs: Floats, trials: int = 0) -> Term:
-    """The kernel for (M, K, D) probabilities. `trials` is the total of a row with gaps, if known."""
+    """The kernel for (M, K, D) probabilities. `trials` is the total of a row with gaps."""
     parameters = [np.zeros(probs.shape[:2]), log(probs), LOG_FACTORIALS, probs]
     if place.missing:
         parameters.append(np.full((1, 1), float(trials)))

@@ -24,7 +24,8 @@ def stencil(n: int) -> Floats:
     """(points, n) offsets: none, then each coordinate and each pair, forwards and then back."""
     axes = np.eye(n)
     ahead = np.vstack([axes, *(a + b for a, b in combinations(axes, 2))])
-    return _SPACING * np.vstack([np.zeros((1, n)), ahead, -ahead])
+    offsets: Floats = _SPACING * np.vstack([np.zeros((1, n)), ahead, -ahead])
+    return offsets
 
 
 def step(values: Floats, is_free: Floats) -> Floats:

@@ -72,7 +72,8 @@ class Sample:
         """The (G, n, D) steps between the sorted values of evenly spread rows."""
         rows = np.arange(_SORTED_ROWS) * self.sizes[:, None] // _SORTED_ROWS
         values = np.sort(self.x[rows + self.bounds[:-1, None]], axis=1)
-        return values[:, 1:] - values[:, :-1]
+        gaps: Floats = values[:, 1:] - values[:, :-1]
+        return gaps
 
     @property
     def n_distinct(self) -> Floats:
@@ -87,4 +88,5 @@ class Sample:
         So it binds only where a state has collapsed onto one value.
         """
         resolution = np.where(self._gaps > 0, self._gaps, np.inf).min(axis=1, keepdims=True)
-        return np.maximum(np.minimum(1e-8 * self.unit**2, 1e-2 * resolution**2), self._rounding)
+        floor: Floats = np.minimum(1e-8 * self.unit**2, 1e-2 * resolution**2)
+        return np.maximum(floor, self._rounding)

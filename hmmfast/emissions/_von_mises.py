@@ -70,7 +70,8 @@ class VonMises(Family):
     def expectation(self, probs: Floats) -> Floats:
         """The mean direction."""
         resultants = self._length(self.kappa[0]) * np.exp(1j * self.mean[0])
-        return np.angle(probs @ resultants)
+        direction: Floats = np.angle(probs @ resultants)
+        return direction
 
     def features(self, sample: Sample) -> tuple[Floats, None]:
         return np.nan_to_num(np.hstack([np.cos(sample.x), np.sin(sample.x)])), None

@@ -37,7 +37,7 @@ class Matrix(Part):
 
     @property
     def n_states(self) -> int:
-        return self.start.shape[1]
+        return len(self.start[0])
 
     def domain(self, name: str) -> Simplex:
         return self.rows if name == "trans" else SIMPLEX
@@ -68,7 +68,7 @@ class Matrix(Part):
         return arrivals
 
     def allowed(self) -> Any:
-        """A (K, K) matrix with the first model's structural zeros, and its other values if given."""
+        """A (K, K) matrix with the first model's structural zeros and its given values."""
         return np.nan_to_num(self.trans[0], nan=1 / self.n_states)
 
     def is_irreducible(self) -> bool:
