@@ -88,7 +88,8 @@ def _rescaled_backward(
     """The backward lattice that hooks expect under ``implementation="scaling"``.
 
     With c the reciprocal of P(step given the past), row t is
-    c[t] · trans @ (frameprob · it)[t + 1], and that product is the next posterior over the next prior.
+    c[t] · trans @ (frameprob · it)[t + 1], and that product is the next posterior over the next
+    prior.
     """
     weights = chain.in_probabilities()
     trans, backward = weights.matrix(), np.empty_like(forward)

@@ -145,6 +145,18 @@ class Sequences(Data):
         spans = np.column_stack([starts[:, 0], stops[:, 0], starts[:, 1]])
         return cls(Batch(x, np.concatenate(lengths)), n_threads=several[0].n_threads, spans=spans)
 
+    def of_groups(self, groups: NDArray[np.intp]) -> Self:
+        """The data of some of the separate fits."""
+        assert self.spans is not None
+        x, bounds = _rows.joined(self.batch), self.row_bounds
+        return self.side_by_side(
+            [
+                Sequences(Batch(x[bounds[n] : bounds[n + 1]], lengths), n_threads=self.n_threads)
+                for n in groups
+                for lengths in [self.lengths[slice(*self.spans[n, :2])]]
+            ]
+        )
+
     def column_name(self, column: int) -> object:
         return self.batch.column_name(column)
 

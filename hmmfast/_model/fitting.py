@@ -21,8 +21,8 @@ from hmmfast._model.training import Fit, Settings, Training
 
 Model = TypeVar("Model", bound="Fitting")
 
-#: The most rows of separate fits that are trained side by side.
-_ROWS_AT_ONCE = 2**16
+#: Separate fits are trained side by side until their data, or their parameters, are so many values.
+_VALUES_AT_ONCE = 2**18
 _MOST_LISTED = 5
 
 
@@ -224,9 +224,16 @@ class _EachFit:
             return
         entries = self.waiting[form if data.n_rows <= LONGEST_WHOLE else n]
         entries.append((n, data))
-        if len(entries) * data.n_rows >= _ROWS_AT_ONCE or data.n_rows > LONGEST_WHOLE:
+        if (
+            len(entries) * data.n_rows * data.n_columns >= _VALUES_AT_ONCE
+            or data.n_rows > LONGEST_WHOLE
+        ):
             self.fit(entries)
             entries.clear()
+
+    def _fit_halves(self, entries: list[tuple[int, Sequences]]) -> None:
+        self.fit(entries[: len(entries) // 2])
+        self.fit(entries[len(entries) // 2 :])
 
     def fit(self, entries: list[tuple[int, Sequences]]) -> None:
         """Fit the entries together or, if one is at fault, in halves until it is found."""
@@ -240,6 +247,10 @@ class _EachFit:
                 for entry in entries:  # textbook iterations, which each fit stops in its own time
                     self.fit([entry])
                 return
+            n_parameters = sum(v.size for part in template.parts for v in part.values().values())
+            if len(entries) > 1 and len(entries) * n_parameters > _VALUES_AT_ONCE:
+                self._fit_halves(entries)
+                return
             if len(entries) > 1:
                 data = Sequences.side_by_side([own for _, own in entries])
             run = Training(template, data, settings)
@@ -248,8 +259,7 @@ class _EachFit:
             if len(entries) == 1:
                 self._give_up(entries[0][0], error)
             else:
-                self.fit(entries[: len(entries) // 2])
-                self.fit(entries[len(entries) // 2 :])
+                self._fit_halves(entries)
             return
         fits = run.fits()
         models[0]._finish_fits(fits, models, template, data)

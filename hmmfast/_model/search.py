@@ -24,7 +24,7 @@ _RACE_TOL = 0.05
 #: A start is dropped unless so many more cycles like its last would bring it within the margin.
 _PATIENCE = 10.0
 #: Fewer sequences than this leave SIMD lanes empty, so the race cuts them into so many stretches.
-_LANES, _SHORTEST_STRETCH = 8, 60
+_LANES, _SHORTEST_STRETCH = 8, 25
 #: Up to this number of states, the leader's are split and merged.
 _MOST_TO_REARRANGE = 64
 _MOST_ROUNDS = 20
@@ -144,7 +144,7 @@ class Search:
                 if ahead is not None:
                     lead = np.maximum(lead, ahead[:, None] + _MARGIN)
                 has_hope = ranks + _PATIENCE * gains >= lead - _MARGIN
-                is_active &= (has_hope & ~self._is_duplicate(climb, ranks)).ravel()
+                is_active = self._distinct(climb, ranks, is_active & has_hope.ravel())
             climb.choose(is_active)
             if time.monotonic() > self._next_report:
                 self._next_report = time.monotonic() + 0.5
@@ -154,21 +154,29 @@ class Search:
                     file=sys.stderr,
                 )
 
-    def _is_duplicate(self, climb: Climb, ranks: Floats) -> Mask:
-        """Which starts are close behind another, with states of the same sizes."""
-        sizes = np.sqrt(np.sort(climb.visits, axis=1) / self._weight).reshape(*ranks.shape, -1)
-        is_alike = np.abs(sizes[:, :, None] - sizes[:, None]).max(axis=3) < 0.25
-        behind = ranks[:, None] - ranks[:, :, None]
-        reach = 2 * np.abs(climb.gain.reshape(ranks.shape)) / self._weight + _RACE_TOL
+    def _sizes(self, climb: Climb, groups: Indices) -> Floats:
+        """The (K, G, S) roots of the states' rows, which vary alike at any size, smallest first."""
+        visits = climb.visits.reshape(self._n_groups, -1, self._chain.n_states)[groups]
+        return np.sqrt(np.sort(visits).transpose(2, 0, 1).copy() / self._weight)
+
+    def _distinct(self, climb: Climb, ranks: Floats, is_asked: Mask) -> Mask:
+        """Which of these starts are not close behind another with states of the same sizes."""
+        is_distinct = is_asked.reshape(ranks.shape).copy()
+        groups = is_distinct.any(axis=1).nonzero()[0]
+        sizes, gains = self._sizes(climb, groups), climb.gain.reshape(ranks.shape)[groups]
+        is_alike = (np.abs(sizes[..., None] - sizes[:, :, None]) < 0.25).all(axis=0)
+        behind = ranks[groups, None] - ranks[groups, :, None]
+        reach = 2 * np.abs(gains) / self._weight + _RACE_TOL
         is_later = np.tri(ranks.shape[1], k=-1, dtype=bool)
         is_behind = ((behind > 0) | ((behind == 0) & is_later)) & (behind <= reach[..., None])
-        found: Mask = (is_alike & is_behind).any(axis=2)
-        return found
+        is_distinct[groups] &= ~(is_alike & is_behind).any(axis=2)
+        return is_distinct.ravel()
 
     def _finalists(self, race: Climb) -> Mask:
         ranks = self._ranks(race)
         is_near = ranks >= ranks.max(axis=1, keepdims=True) - _MARGIN
-        ranks = np.where(is_near & ~self._is_duplicate(race, ranks), ranks, np.nan)
+        is_distinct = self._distinct(race, ranks, is_near.ravel())
+        ranks = np.where(is_distinct.reshape(ranks.shape), ranks, np.nan)
         places = (-ranks).argsort(axis=1, kind="stable").argsort(axis=1)
         most = 1 if self._is_partial else _MOST_FINALISTS
         is_finalist: Mask = ((places == 0) | ((places < most) & (ranks == ranks))).ravel()
@@ -180,11 +188,11 @@ class Search:
         Starts that reach the leader by themselves show that there are few optima to look through.
         """
         ranks, n_states = self._ranks(race), self._chain.n_states
-        sizes = np.sqrt(np.sort(race.visits, axis=1) / self._weight).reshape(*ranks.shape, -1)
-        leaders = sizes[np.arange(len(ranks)), ranks.argmax(axis=1)][:, None]
+        sizes = self._sizes(race, groups := np.arange(len(ranks)))
+        leaders = sizes[:, groups, ranks.argmax(axis=1), None]
         hopes = ranks + 3 * np.maximum(race.gain, 0).reshape(ranks.shape) / self._weight
         agrees = (hopes >= ranks.max(axis=1, keepdims=True) - 1) & (
-            np.abs(sizes - leaders).max(axis=2) < 0.6
+            np.abs(sizes - leaders).max(axis=0) < 0.6
         )
         n_agreeing = agrees.sum(axis=1)
         is_intricate = n_states > 3 or self._chain.prunes or self._has_components
@@ -207,41 +215,53 @@ class Search:
         seed: int,
     ) -> Stack:
         """Race each leader's rearrangements, and new starts, against it. Updates the arrays."""
-        size, groups = len(stack) // self._n_groups, np.arange(self._n_groups)
-        leaders = groups * size + ranks.reshape(self._n_groups, -1).argmax(axis=1)
-        n_failed, rng = (
-            np.where(np.isfinite(ranks[leaders]), 0, n_rounds),
-            np.random.default_rng(seed),
-        )
+        size, rng = len(stack) // self._n_groups, np.random.default_rng(seed)
+        leaders = np.arange(self._n_groups) * size + ranks.reshape(-1, size).argmax(axis=1)
+        n_failed = np.where(np.isfinite(ranks[leaders]), 0, n_rounds)
         for number in range(_MOST_ROUNDS):
-            if not (is_open := n_failed < n_rounds).any():
+            if not len(groups := np.flatnonzero(n_failed < n_rounds)):
                 break
-            best, round_seed = stack.take(leaders), int(rng.integers(2**62))
-            labels = self._rival_labels(best, is_open, n_failed, number, round_seed)
-            rivals = self._for_race(self._starts.from_labels(labels, round_seed))
-            rivals = best.take(rivals.groups).put(np.arange(len(rivals)), rivals)  # with its priors
-            race = Climb(rivals, self._sample, self._n_iter, _RACE_TOL * self._weight)
-            self._compete(race, is_open.repeat(len(labels)), "Searching", ranks[leaders])
-            found = self._ranks(race)
-            gains = np.where(is_open, found.max(axis=1) - ranks[leaders], 0)
-            n_failed = np.where(gains > _MARGIN / 2, 0, n_failed + 1)
+            search = self if len(groups) == self._n_groups else self._of_groups(groups)
+            best, ahead = stack.take(leaders[groups]), ranks[leaders[groups]]
+            best.groups = np.arange(len(groups))
+            race = search._challenge(
+                best, ahead, n_failed[groups], number, int(rng.integers(2**62))
+            )
+            found = search._ranks(race)
+            gains = found.max(axis=1) - ahead
+            n_failed[groups] = np.where(gains > _MARGIN / 2, 0, n_failed[groups] + 1)
             if (is_better := gains > _RACE_TOL).any():
-                improved = leaders[is_better]
-                winners = (groups * len(labels) + found.argmax(axis=1))[is_better]
+                improved = leaders[groups[is_better]]
+                winners = (best.groups * found.shape[1] + found.argmax(axis=1))[is_better]
                 stack = stack.put(improved, race.stack.take(winners))
                 visits[improved], ranks[improved] = race.visits[winners], found.ravel()[winners]
                 is_finalist &= ranks >= ranks[leaders].repeat(size) - _MARGIN
         return stack
 
-    def _rival_labels(
-        self, best: Stack, is_open: Mask, n_failed: Indices, number: int, seed: int
-    ) -> Labellings:
+    def _of_groups(self, groups: Indices) -> "Search":
+        """The same search, for some of the separate fits."""
+        data = self._whole.of_groups(groups)
+        starts = Starts(self._starts.template, data, self._weight)
+        return Search(starts, data, data, self._n_iter, self._tol, verbose=False)
+
+    def _challenge(
+        self, best: Stack, ahead: Floats, n_failed: Indices, number: int, seed: int
+    ) -> Climb:
+        """One round: the race of each group's rivals to its leader, whose rank is `ahead`."""
+        labels = self._rival_labels(best, n_failed, number, seed)
+        rivals = self._for_race(self._starts.from_labels(labels, seed))
+        rivals = best.take(rivals.groups).put(np.arange(len(rivals)), rivals)  # with its priors
+        race = Climb(rivals, self._sample, self._n_iter, _RACE_TOL * self._weight)
+        self._compete(race, np.ones(len(rivals), bool), "Searching", ahead)
+        return race
+
+    def _rival_labels(self, best: Stack, n_failed: Indices, number: int, seed: int) -> Labellings:
         starts, n_states = self._starts, self._chain.n_states
         n_moves = N_MOVES * (n_states > 2 or self._chain.prunes)
         n_fresh = max(4, 8 - n_moves)
         labels = np.empty((n_moves + 2 * self._has_components, starts.data.n_rows), np.int32)
         labels[:] = path = best.decode(starts.data)  # as it is, it gets new components
-        for group in is_open.nonzero()[0] if n_moves else ():
+        for group in range(self._n_groups if n_moves else 0):
             rows = slice(*starts.bounds[group : group + 2])
             features = {kind: own[rows] for kind, own in starts.features.items()}
             moves = Moves(

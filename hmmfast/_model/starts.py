@@ -4,12 +4,14 @@ A labelling is a guess at every row's state. Clusters of single rows find states
 Clusters of windows of rows find states that overlap but last, or that differ only in spread.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmfast import _runtime
 from hmmfast._inference import rows as _rows
 from hmmfast._kernels.clusters import cluster, count_moves
 from hmmfast._model.data import Sequences, ranges
@@ -39,6 +41,8 @@ RECIPES = (
 _MOST_MATCHED = 64
 #: A sequence is segmented at this many places.
 _TIME_CELLS = 100
+#: From so many separate fits on, the clusterings are worth dealing to threads.
+_GROUPS_FOR_THREADS = 32
 
 
 def _segment(cells: NDArray[np.intp], features: Floats, n_parts: int) -> NDArray[np.intp]:
@@ -95,11 +99,16 @@ class Starts:
     def features(self) -> dict[str, Floats]:
         """What the rows are clustered by."""
         pairs = [f.features(s) for f, s in zip(self.pooled.emissions, self._samples, strict=True)]
-        levels = [own for own, _ in pairs]
-        spreads = [own if more is None else more for own, more in pairs]
-        both = levels + [more for _, more in pairs if more is not None]
-        found = {"levels": levels, "spreads": spreads, "both": both}
-        return {name: own[0] if len(own) == 1 else np.hstack(own) for name, own in found.items()}
+        plain = [levels for levels, spreads in pairs if spreads is None]
+        levels = [levels for levels, spreads in pairs if spreads is not None]
+        blocks = [*levels, *plain, *(spreads for _, spreads in pairs if spreads is not None)]
+        both = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+        n_levels, n_plain = (sum(block.shape[1] for block in own) for own in (levels, plain))
+        return {
+            "levels": both[:, : n_levels + n_plain],
+            "spreads": both[:, n_levels:],
+            "both": both,
+        }
 
     @property
     def has_given_locations(self) -> bool:
@@ -120,26 +129,24 @@ class Starts:
         seeds = [0x9E3779B97F4A7C15, *rng.integers(2**63, size=n_starts).tolist()][min(first, 1) :]
         if self.has_given_locations:
             return self._by_given_locations(labels)
-        is_ordered = self.is_ordered
+        jobs = []
         for n, row in enumerate(labels, first):
-            window, kind = RECIPES[n % len(RECIPES)]
-            if is_ordered and n % 2:
+            if self.is_ordered and n % 2:
                 row[:] = self._by_time(rng, n // 2)
                 continue
-            if is_ordered:
-                window, kind = RECIPES[(n // 2 + 1) % len(RECIPES)]
+            window, kind = RECIPES[(n // 2 + 1 if self.is_ordered else n) % len(RECIPES)]
             # A bound can be highest with states to spare.
             spare = (n // 2) % n_states if self.template.chain.prunes and n % 2 else 0
             n_tries = 3 if n < 2 and n_states > 3 else 1
-            cluster(
-                self.features[kind],
-                self.bounds,
-                n_states - spare,
-                window,
-                seeds[n - first],
-                n_tries,
-                row,
-            )
+            points = self.features[kind], self.bounds
+            jobs.append((*points, n_states - spare, window, seeds[n - first], n_tries, row))
+        if self.n_groups < _GROUPS_FOR_THREADS:
+            for job in jobs:
+                cluster(*job)
+        else:
+            with ThreadPoolExecutor(_runtime.thread_count(self.data.n_threads)) as threads:
+                list(threads.map(cluster, *zip(*jobs, strict=True)))
+        for *_, row in jobs:
             self.align(row, rng)
         if self.data.states is not None:
             self._follow_known_states(labels)

@@ -43,7 +43,7 @@ class Sample:
     def mean(self) -> Floats:
         return self.average(self.x)
 
-    @cached_property
+    @property
     def centred(self) -> Floats:
         return self.x - self.per_row(self.mean)
 
