@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 import hmmfast
-from hmmfast import hmm
+from hmmfast import HMM, emissions, hmm
 from hmmfast._hmmlearn import saving
 from hmmfast._model import json_file
 from hmmfast.tagging import Tagger
@@ -241,3 +241,137 @@ def test_a_file_of_format_1_opens_whole(name, path):
 
 def test_every_kind_has_a_file_of_format_1():
     assert RESULTS.keys() >= {*saving.KEYS, "Tagger"}
+
+
+FORMAT_2 = Path(__file__).parent / "format_2"  # these files never change either
+RESULTS_2 = json.loads((FORMAT_2 / "results.json").read_text("utf-8"))
+
+
+def document_of(name):
+    return json.loads((FORMAT_2 / f"{name}.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", RESULTS_2)
+def test_a_file_of_format_2_opens_whole(name, path):
+    model, expected, old = (
+        hmmfast.load(FORMAT_2 / f"{name}.json"),
+        RESULTS_2[name],
+        document_of(name),
+    )
+    assert type(model) is HMM
+    assert model.score(expected["X"]) == pytest.approx(expected["score"], rel=1e-10)
+    assert model.aic(expected["X"]) == pytest.approx(expected["aic"], rel=1e-10)
+    assert model.predict(expected["X"]).tolist() == expected["path"]
+    model.save(path)
+    new = json.loads(path.read_text("utf-8"))
+    for key in old.keys() - {"format"}:
+        assert new[key] == (new[key] | old[key] if isinstance(old[key], dict) else old[key])
+
+
+def test_every_family_has_a_file_of_format_2():
+    exported = {name: getattr(emissions, name) for name in emissions.__all__ if name != "Family"}
+    families = {name for name, value in exported.items() if isinstance(value, type)}
+    assert len(families) >= 16
+    for name in families:
+        assert document_of(name)["settings"]["emissions"]["name"] == name
+    assert {file.stem for file in FORMAT_2.iterdir()} == {*RESULTS_2, "results"}
+
+
+def test_files_of_format_2_keep_their_meaning():
+    table, fixed, unfitted, ring, stationary = (
+        hmmfast.load(FORMAT_2 / f"{name}.json")
+        for name in (
+            "table",
+            "fixed_with_nan",
+            "unfitted",
+            "sparse_transitions",
+            "stationary_start",
+        )
+    )
+    assert (table.sequence_column, table.symbols_) == ("ID", {"sky": ["klar", "trüb"]})
+    assert table.params_["x,y.cov"].shape == (2, 2)
+    assert sparse.issparse(ring.transmat_)
+    assert not hasattr(unfitted, "params_")
+
+    X = unfitted.sample(300)[0]
+    fixed.fit(X)
+    assert (fixed.params_["mean"][0], fixed.transmat_[0].tolist()) == (0, [0.95, 0.05])
+    assert fixed.transmat_[1, 0] == pytest.approx(0.2, abs=0.1)
+    stationary.fit(X, [100, 200])
+    assert stationary.startprob_ == pytest.approx(stationary.startprob_ @ stationary.transmat_)
+
+
+ABSENT = object()
+STEP, ANGLE, PLACE, SKY = (f"parameters/emissions/{n}/family" for n in range(4))
+#: By the cause that must be named: the file, a place in it, and what is put there.
+DAMAGE = {
+    "lacks 'settings'": ("table", "settings", ABSENT),
+    "unknown key 'alphabet'": ("table", "alphabet", ["a"]),
+    "unknown key 'n_components'": ("table", "settings/n_components", 2),
+    "lacks 'n_states'": ("table", "settings/n_states", ABSENT),
+    "lacks 'transmat'": ("table", "parameters/transmat", ABSENT),
+    '"fixed" must be a list': ("table", "settings/fixed", "start"),
+    '"columns" of its own': ("table", "settings/emissions/1/columns", ["step"]),
+    '"columns" must be a list': ("table", "settings/emissions/1/columns", "angle"),
+    "differ in their emissions": ("table", "parameters/emissions", []),
+    '"name" among Bernoulli.*os.system': ("table", f"{ANGLE}/name", "os.system"),
+    "VonMises takes the parameters": ("table", f"{ANGLE}/kapa", [1, 1]),
+    "angle.kappa must be nonnegative": ("table", f"{ANGLE}/kappa", [1, -1]),
+    "angle.mean must have shape": ("table", f"{ANGLE}/mean", [0, 0, 0]),
+    "no values for .*angle.kappa": ("table", f"{ANGLE}/kappa", [1, None]),
+    "step.zero_mass must be from 0 to 1": ("table", f"{STEP}/zero_mass", [0.5, 2]),
+    "sd must hold numbers": ("table", f"{STEP}/family/sd", [1, {}]),
+    "covariance must be": ("table", f"{PLACE}/covariance", "round"),
+    "symbols must be distinct": ("table", f"{SKY}/symbols", ["a", "a"]),
+    "sky.probs must have shape": ("table", f"{SKY}/symbols", ["a", "b", "c"]),
+    "sky.probs.* sums to 0.9": ("table", f"{SKY}/probs/0", [0.5, 0.4]),
+    "n_parameters must be": ("table", "training/n_parameters", -1),
+    "positive-definite": ("MultivariateNormal", f"{STEP}/cov/0", [[1, 2], [2, 1]]),
+    "univariate distribution": ("FromScipy", f"{STEP}/distribution", "describe"),
+    '"initial" must be': ("FromScipy", f"{STEP}/initial", [1]),
+    "every row": ("sparse_transitions", "parameters/transmat/columns/0", 10**12),
+    "shared names 'df'": ("unfitted", "settings/emissions/shared", ["df"]),
+    "no values for .*transitions": ("unfitted", "settings/transitions", None),
+    "start must be 'auto'": ("unfitted", "settings/start", "even"),
+    "n_states must be": ("unfitted", "settings/n_states", 10**12),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_file_of_format_2_is_refused_by_name(cause, path):
+    name, place, value = DAMAGE[cause]
+    section = document = document_of(name)
+    *outer, last = (int(key) if key.isdigit() else key for key in place.split("/"))
+    for key in outer:
+        section = section[key]
+    if value is ABSENT:
+        del section[last]
+    else:
+        section[last] = value
+    path.write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=rf"model\.json: .*{cause}"):
+        hmmfast.load(path)
+
+
+def places(value):
+    """Each object or list in a document, with each of its keys or its first index."""
+    for key in value if isinstance(value, dict) else range(len(value)):
+        if isinstance(value, dict) or not key or isinstance(value[key], dict):
+            yield value, key
+            if isinstance(value[key], dict | list):
+                yield from places(value[key])
+
+
+@pytest.mark.parametrize("name", ["table", "unfitted", "FromScipy", "GaussianMixture"])
+def test_nonsense_anywhere_in_format_2_loads_or_raises_value_error(name, path):
+    document, n_refused = document_of(name), 0
+    for section, key in [*places(document)]:
+        value = section[key]
+        for section[key] in (None, "x", -1, 10**400, 1.5, [], [[]], {}, [{}], [value]):
+            path.write_text(json.dumps(document))
+            try:
+                hmmfast.load(path)
+            except ValueError:
+                n_refused += 1
+        section[key] = value
+    assert n_refused > 100

@@ -1,4 +1,4 @@
-"""Pickles that a released version wrote go on opening. The files in pickles_1 never change."""
+"""Pickles that a released version wrote go on opening. The files in pickles_* never change."""
 
 import json
 import pickle
@@ -20,8 +20,13 @@ RESULTS = json.loads((FOLDER / "results.json").read_text())
 every_model = pytest.mark.parametrize("name", RESULTS)
 
 
-def thawed(name):
-    return pickle.loads((FOLDER / f"{name}.pkl").read_bytes())
+def thawed(name, folder=FOLDER):
+    return pickle.loads((folder / f"{name}.pkl").read_bytes())
+
+
+def private_modules(value):
+    texts = [str(text) for _, text, _ in pickletools.genops(pickle.dumps(value))]
+    return [text for text in texts if text.startswith("hmmfast.") and "._" in text]
 
 
 @every_model
@@ -72,5 +77,31 @@ def test_the_tagger_settings_and_results():
     "name", [*RESULTS, *(f"{name}_stream" for name in RESULTS), "Tagger", "results"]
 )
 def test_a_new_pickle_names_no_private_module(name):
-    texts = [str(value) for _, value, _ in pickletools.genops(pickle.dumps(thawed(name)))]
-    assert [text for text in texts if text.startswith("hmmfast.") and "._" in text] == []
+    assert private_modules(thawed(name)) == []
+
+
+FOLDER_2 = FOLDER.with_name("pickles_2")
+RESULTS_2 = json.loads((FOLDER_2 / "results.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", RESULTS_2)
+def test_an_hmm_gives_its_results_saves_and_trains_again(name, tmp_path):
+    model, expected = thawed(name, FOLDER_2), RESULTS_2[name]
+    X = expected["X"]
+    assert_allclose([model.score(X), model.aic(X)], [expected["score"], expected["aic"]], 1e-12)
+    assert model.predict(X).tolist() == expected["path"]
+    assert list(model.monitor_.history) == expected["history"]
+    assert private_modules(model) == []
+    model.save(tmp_path / "model.json")
+    assert hmmfast.load(tmp_path / "model.json").score(X) == model.score(X)
+    rows = model.set_params(sequence_column=None).sample(300)[0]
+    assert clone(model).fit(rows).score(rows) > model.score(rows)
+
+
+def test_the_stream_of_an_hmm_goes_on():
+    stream, expected = thawed("table_stream", FOLDER_2), RESULTS_2["table"]
+    rest = {name: column[3:] for name, column in expected["X"].items()}
+    assert_allclose(stream.update(rest)[-1], expected["filtered"], atol=1e-12)
+    assert_allclose(stream.log_prob, expected["score"], rtol=1e-12)
+    assert stream.n_steps == len(expected["path"])
+    assert private_modules(stream) == []
