@@ -41,11 +41,7 @@ def read_fasta(path: Path) -> list[tuple[str, np.ndarray]]:
 
 def train(sequences: list[np.ndarray]) -> CategoricalHMM:
     """Unknown bases say nothing about composition, so the model never sees them."""
-    model = CategoricalHMM(2, n_features=4, n_iter=1000, tol=1e-4, init_params="")
-    # Start from long regions: from random transitions EM finds base-to-base patterns instead.
-    model.startprob_ = np.array([0.5, 0.5])
-    model.transmat_ = np.array([[0.999, 0.001], [0.001, 0.999]])
-    model.emissionprob_ = np.array([[0.3, 0.2, 0.2, 0.3], [0.2, 0.3, 0.3, 0.2]])
+    model = CategoricalHMM(2, n_features=4, random_state=0)
     return model.fit([symbols[symbols < UNKNOWN, None] for symbols in sequences])
 
 

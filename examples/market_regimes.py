@@ -63,14 +63,16 @@ def plot(returns: pd.Series, filtered: np.ndarray, smoothed: np.ndarray, n_fitte
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("csv", type=Path, help="with a header, and a row a period, oldest first")
+    parser.add_argument(
+        "csv", type=Path, help="with a header, and one row per period, oldest first"
+    )
     parser.add_argument("--column", help="the returns, if several columns hold numbers")
     parser.add_argument("--plot", type=Path, default="regimes.png", help="default: %(default)s")
     options = parser.parse_args()
     try:
         returns = read_returns(options.csv, options.column)
         X, n_fitted = returns.to_numpy()[:, None], len(returns) * 3 // 4
-        model = GaussianHMM(2, n_iter=500, n_init=10, missing="marginalize", random_state=0)
+        model = GaussianHMM(2, missing="marginalize", random_state=0)
         model.fit(X[:n_fitted])
         deviations = np.sqrt(model.covars_.ravel())
         calm, turbulent = deviations.argsort()

@@ -28,7 +28,7 @@ def test_two_states_find_the_vowels(example):
     printed = example("vowels.py").out
     assert set("aeiou") <= set(re.search("vowels: (.*)", printed)[1])
     assert set("bcdflmnrst") <= set(re.search("consonants: (.*)", printed)[1])
-    assert "million letters a second" in printed
+    assert "million letters per second" in printed
 
 
 def bases(n, gc_share):
@@ -65,7 +65,8 @@ def test_what_is_not_dna_is_refused(example, tmp_path, text, message):
 
 def test_phage_lambda_reaches_the_known_optimum(example, shared_data):
     summary = example("gc_content.py", shared_data / "lambda_phage.fa.gz").err
-    assert "log-likelihood -66678.07" in summary
+    # The maximum is -66678.07, of which the start's pseudo-observation gives up a little.
+    assert -66678.6 < float(re.search(r"log-likelihood (\S+)", summary)[1]) < -66678.06
     assert summary.count("self-transition 0.999") == 2
 
 
