@@ -66,7 +66,7 @@ def test_imports_are_found_in_python_and_in_cython():
     assert {"_kernels", "_runtime"} <= {*imported_owners(PACKAGE / "cython_api.pyx")}
 
 
-@pytest.mark.parametrize("name", HEIGHTS)
+@pytest.mark.parametrize("name", sorted(HEIGHTS))
 def test_imports_point_down(name):
     upward = [
         (str(path.relative_to(PACKAGE)), other)

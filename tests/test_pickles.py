@@ -105,3 +105,11 @@ def test_the_stream_of_an_hmm_goes_on():
     assert_allclose(stream.log_prob, expected["score"], rtol=1e-12)
     assert stream.n_steps == len(expected["path"])
     assert private_modules(stream) == []
+
+
+@pytest.mark.parametrize("name", ["ZeroInflated", "FromScipy"])
+def test_a_family_that_declares_its_own_parameters_names_no_private_module(name):
+    model = hmmfast.load(FOLDER.with_name("format_2") / f"{name}.json")
+    X = model.sample(20)[0]
+    assert private_modules(model) == []
+    assert pickle.loads(pickle.dumps(model)).score(X) == model.score(X)

@@ -317,3 +317,10 @@ def test_entries_that_cannot_be_fitted_are_none_with_one_warning():
     assert len(caught) == 1
     assert [n for n, fit in enumerate(fits) if fit is None] == [2, 4]
     assert_allclose(fits[3].means_[:, 0], [2, 7], atol=0.25)
+
+
+@pytest.mark.parametrize("kind", ["Categorical", "Gaussian full", "GMM diag"])
+def test_the_order_of_the_sequences_does_not_matter(kind):
+    sequences = np.split(data(kind, 300), [40, 100, 200])
+    one, other = (blank(kind, random_state=0, n_iter=9).fit(sequences[::n]) for n in (1, -1))
+    assert_allclose(other.monitor_.history, one.monitor_.history, rtol=1e-8)

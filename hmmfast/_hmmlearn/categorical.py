@@ -114,6 +114,8 @@ class BaseCategoricalHMM(AbstractHMM):
         check_integer("n_features", self.n_features, 1, MAX_SYMBOLS)
 
     def _check_and_set_n_features(self, X: Observations) -> None:
+        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f":  # features, not symbols
+            self._check_columns(1, Batch(X))
         super()._check_and_set_n_features(X)
         if not isinstance(X, Batch):  # a subclass may go on to use the symbols as indices
             Emissions([self._symbol_family(Categorical(), self.n_features)]).find_fault(

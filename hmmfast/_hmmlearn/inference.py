@@ -106,6 +106,8 @@ class Inference(Hooks):
         saving.save(self, path)
 
     def _batch(self, X: Observations, lengths: ArrayLike | None = None) -> Batch:
+        if type(X) is np.ndarray and X.ndim == 2 and lengths is None:
+            return Batch(X)
         return inputs.as_batch(X if type(X) is np.ndarray else self._by_name(X), lengths)
 
     def _by_name(self, X: Observations) -> Observations:

@@ -71,7 +71,7 @@ def _checked_lengths(lengths: ArrayLike, most: int, name: str) -> tuple[Array, i
         return plain
     given = real_array(lengths, "lengths")
     if given.ndim != 1:
-        raise ValueError(f"lengths must have one entry a sequence, but has shape {given.shape}")
+        raise ValueError(f"lengths must have one entry per sequence, but has shape {given.shape}")
     if given.size and not (given.dtype.kind in "iu" and given.min() >= 0 and given.max() <= most):
         for wrong, reason in (
             ((given != np.floor(given)) | (given.dtype.kind == "b"), "is not a whole number"),
@@ -116,13 +116,14 @@ class Batch:
         shape = array.shape
         if not 2 <= len(shape) <= 3:
             raise ValueError(
-                f"{name} must be a 2-D array with a row a step, a 3-D array of padded sequences "
+                f"{name} must be a 2-D array with a row per step, a 3-D array of padded sequences "
                 f"or a list of 2-D arrays, but has shape {shape}"
             )
         self.n_features: int = shape[-1]
         if lengths is None and len(shape) == 2:
             self.form = "single"
-            self.lengths, self.n_rows, self.longest = _checked_lengths([shape[0]], shape[0], name)
+            plain: Any = batches.plain_lengths([shape[0]], shape[0])
+            self.lengths, self.n_rows, self.longest = plain
             return
         self.form = "padded" if len(shape) == 3 else "packed"
         if lengths is None:

@@ -62,7 +62,7 @@ cdef inline tuple set_up_term(Family* family, object term, Py_ssize_t n_models):
     cdef Py_ssize_t first, n_columns, trials, other, i
     cdef cnp.ndarray array
     cdef tuple shapes
-    kernel, parameters, first, n_columns, missing, reading, functions, trials, other = term
+    kernel, parameters, first, n_columns, missing, reading, functions, trials, other = <tuple>term
     if n_columns:
         if not (0 <= first and max(first + n_columns, other + 1) <= family.data.n_columns):
             raise ValueError(f"the data have no columns {first} to {first + n_columns - 1}")
@@ -75,16 +75,15 @@ cdef inline tuple set_up_term(Family* family, object term, Py_ssize_t n_models):
     family.data.skips_zeros, family.data.takes_logs = reading == "skips_zeros", reading == "logs"
     if kernel == "called":
         return set_up_called(family, functions), 0, functions
-    cdef list arrays = [
-        padded_table(each) if kernel == "table" else doubles(each) for each in parameters
-    ]
+    cdef bint is_table = kernel == "table"
+    cdef list arrays = [padded_table(each) if is_table else doubles(each) for each in parameters]
     cdef tuple of_first = tuple([each[0] for each in arrays])
     for i in range(min(len(arrays), <int>MOST_PARAMETERS)):
         array = arrays[i]
         if array.shape[0] != 1 and array.shape[0] != n_models:
             raise ValueError(f"an emission parameter is for {array.shape[0]} of {n_models} models")
         family.model_strides[i] = 0 if array.shape[0] == 1 else cnp.PyArray_SIZE(of_first[i])
-    if kernel == "table":
+    if is_table:
         shapes = set_up_table(family, of_first, parameters[0].shape[1])
     else:
         shapes = set_up_kernel(family, kernel, of_first)
@@ -102,9 +101,9 @@ cdef inline list set_up_emitter(
     Family* family, Call* call, object emitter, Py_ssize_t n_models, Py_ssize_t* n_statistics
 ):
     """Set the family up for the first model. Returns what `set_up_term` does, for each term."""
-    terms = emitter.terms
+    cdef tuple terms = emitter.terms
     cdef Py_ssize_t n_terms = len(terms), i
-    cdef bint is_sum = n_terms > 1 or terms[0][0] == "table"
+    cdef bint is_sum = n_terms > 1 or (<tuple>terms[0])[0] == "table"
     cdef Family* each = <Family*>allocate(call, n_terms, sizeof(Family)) if is_sum else family
     cdef list described = []
     if each == NULL:

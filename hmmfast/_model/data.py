@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Array, Batch, is_list_of, real_array
 from hmmfast._parts.arrays import Floats, require, shaped
+from hmmfast.emissions._sample import Sample
 
 Labels = NDArray[np.signedinteger[Any]]
 Integers = NDArray[np.int64]
@@ -144,6 +145,26 @@ class Sequences(Data):
         x = np.concatenate([array for data in several for array in data.batch.arrays])
         spans = np.column_stack([starts[:, 0], stops[:, 0], starts[:, 1]])
         return cls(Batch(x, np.concatenate(lengths)), n_threads=several[0].n_threads, spans=spans)
+
+    def in_standard_order(self) -> "Sequences":
+        """With each fit's sequences in an order that their values decide, whatever their units."""
+        bounds, lengths = self.row_bounds, self.lengths
+        if len(lengths) < len(bounds):
+            return self
+        z = Sample(np.asarray(_rows.joined(self.batch), np.float64), bounds).standardised
+        starts = lengths.cumsum() - lengths
+        # A row's weight grows along its sequence, which tells apart those with the same symbols.
+        sizes = np.einsum("td,td->t", z, z) * np.log(2 + ranges(np.zeros_like(starts), lengths))
+        keys = np.add.reduceat(sizes, starts).astype(np.float32)
+        order = np.lexsort((keys, bounds.searchsorted(starts, side="right")))
+        rows = ranges(starts[order], lengths[order])
+        return Sequences(
+            Batch(_rows.joined(self.batch)[rows], lengths[order]),
+            None if self.states is None else self.states[rows],
+            None if self.weights is None else self.weights[order],
+            self.n_threads,
+            self.spans,
+        )
 
     def of_groups(self, groups: NDArray[np.intp]) -> Self:
         """The data of some of the separate fits."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from hmmfast import emissions
 from hmmfast._inference.chain import is_sparse
-from hmmfast._model import json_file, layout
+from hmmfast._model import json_file, layout, training
 from hmmfast._model.json_file import Document, FilePath, fields
 from hmmfast._model.json_values import numbers, read_parameter, read_setting, to_json
 from hmmfast._model.layout import Member
@@ -117,6 +117,7 @@ def rebuild(cls: Any, sections: Document) -> Any:
     if not isinstance(fixed := given.get("fixed", []), list):
         raise ValueError(f'"fixed" must be a list of names, not {fixed!r:.40}')
     model = cls(**settings, fixed=fixed or ())
+    training.check_settings(model.n_init, model.n_iter, model.tol)
     if "parameters" in sections:
         _read_fit(model, sections)
     model._checked()
@@ -127,7 +128,9 @@ def _read_values(name: str, value: Any) -> Any:
     if isinstance(value, dict):
         return read_parameter("transmat", value)
     if isinstance(value, list):
-        numbers(name, np.where(np.equal(np.array(value, object), None), 0, value).tolist())  # type: ignore[call-overload, unused-ignore]
+        entries = np.array(value, object)
+        entries[entries == np.array(None)] = 0
+        numbers(name, entries.tolist())
         return np.array(value, np.float64)
     return value
 
@@ -180,7 +183,8 @@ def _read_fit(model: Any, sections: Document) -> None:
     given = fields('"parameters"', sections["parameters"], ("startprob", "transmat", "emissions"))
     is_lone, members = isinstance(model.emissions, Family), []
     found = _read_members(given["emissions"])
-    if not found or (len(found) > 1 if is_lone else not all(own for own, _ in found)):
+    kinds = [type(member.family) for member in layout.members_of(model.emissions)]
+    if kinds != [type(family) for _, family in found] or not (is_lone or all(c for c, _ in found)):
         raise ValueError('"parameters" and "settings" differ in their emissions')
     model.params_ = {}
     for columns, family in found:
@@ -194,13 +198,18 @@ def _read_fit(model: Any, sections: Document) -> None:
     model.startprob_, model.transmat_ = (
         read_parameter(k, given[k]) for k in ("startprob", "transmat")
     )
-    training = fields('"training"', sections.get("training", {}), (), _TRAINING)
-    if "log_likelihood" in training:
-        model.log_likelihood_ = float(read_setting("log_likelihood", training["log_likelihood"], 0))
-    if "n_parameters" in training:
-        check_integer("n_parameters", training["n_parameters"], 0)
-        model.n_parameters_ = training["n_parameters"]
-    if "converged" in training:
-        model.converged_ = training["converged"] is True
-    model.monitor_.history.extend(numbers("history", training.get("history", [])).ravel().tolist())
+    if np.shape(model.startprob_) != (model.n_states,):
+        raise ValueError(f'"startprob" must have an entry for each of the {model.n_states} states')
+    _read_training(model, fields('"training"', sections.get("training", {}), (), _TRAINING))
+
+
+def _read_training(model: Any, found: Document) -> None:
+    if "log_likelihood" in found:
+        model.log_likelihood_ = float(read_setting("log_likelihood", found["log_likelihood"], 0))
+    if "n_parameters" in found:
+        check_integer("n_parameters", found["n_parameters"], 0)
+        model.n_parameters_ = found["n_parameters"]
+    if "converged" in found:
+        model.converged_ = found["converged"] is True
+    model.monitor_.history.extend(numbers("history", found.get("history", [])).ravel().tolist())
     model.monitor_.iter = len(model.monitor_.history)

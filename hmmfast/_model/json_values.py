@@ -23,6 +23,10 @@ def to_json(name: str, value: Any) -> Any:
         state := value.get_state(True), tuple
     ):
         return dict(zip(_STREAM, state[1:], strict=True))
+    if isinstance(value, np.random.Generator):
+        raise ValueError(
+            f"A model file can't hold a Generator: set {name} to a seed, or use pickle"
+        )
     if is_sparse(value):
         kind, entries = type(value).__name__, value.tocoo()
         return {

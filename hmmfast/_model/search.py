@@ -162,7 +162,7 @@ class Search:
     def _distinct(self, climb: Climb, ranks: Floats, is_asked: Mask) -> Mask:
         """Which of these starts are not close behind another with states of the same sizes."""
         is_distinct = is_asked.reshape(ranks.shape).copy()
-        groups = is_distinct.any(axis=1).nonzero()[0]
+        groups = np.flatnonzero(is_distinct.any(axis=1))
         sizes, gains = self._sizes(climb, groups), climb.gain.reshape(ranks.shape)[groups]
         is_alike = (np.abs(sizes[..., None] - sizes[:, :, None]) < 0.25).all(axis=0)
         behind = ranks[groups, None] - ranks[groups, :, None]

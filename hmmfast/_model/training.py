@@ -90,6 +90,8 @@ def make_starts(
     if any(family.excludes(x[:, family.columns])[0].any() for family in emissions):
         data.add_up(lambda part: emissions.find_fault(part.batch))
     unseen = _unseen_columns(emissions, x, sample)
+    if guesses and needs_search(template):
+        sample = sample.in_standard_order()
     seen = sample
     if sample.n_rows < data.n_rows and (unseen or data.has_states):
         seen = _with_extra_rows(sample, data, emissions, unseen)

@@ -94,6 +94,10 @@ class Family(Part):
         given["shared"] = list(self.shared) or None
         return {name: value for name, value in given.items() if value is not None}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what can be worked out again, so that a pickle names no private class."""
+        return {k: v for k, v in vars(self).items() if k not in ("declared", "support")}
+
     def __repr__(self) -> str:
         shown = (
             f"{k}={v.tolist() if type(v) is np.ndarray else v!r}"

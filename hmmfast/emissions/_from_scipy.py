@@ -1,6 +1,7 @@
 """Any distribution of SciPy's."""
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,9 +60,12 @@ class FromScipy(Family):
             raise ValueError(
                 f"All the parameters of {source.name} are held; leave one to the states"
             )
-        self.declared = {name: parameter(domain) for name, domain in free.items()}
-        self.support = self._fixed_support()
         super().__init__(shared=shared, **(initial or {}))
+
+    @cached_property
+    def declared(self) -> dict[str, Any]:  # type: ignore[override]
+        domains = _domains(self._source).items()
+        return {name: parameter(domain) for name, domain in domains if name not in self.constants}
 
     def arguments(self) -> dict[str, Any]:
         given = super().arguments()
@@ -74,7 +78,8 @@ class FromScipy(Family):
     def _source(self) -> Any:
         return getattr(scipy("stats"), self.source) if type(self.source) is str else self.source
 
-    def _fixed_support(self) -> Interval:
+    @cached_property
+    def support(self) -> Interval:  # type: ignore[override]
         """The ends that two different sets of parameters have in common."""
         domains = {name: declared.domain for name, declared in self.declared.items()}
         (least, most), (other_least, other_most) = (

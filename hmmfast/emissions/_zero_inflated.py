@@ -1,6 +1,7 @@
 """Extra zeros."""
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -41,11 +42,14 @@ class ZeroInflated(Family):
         if family.support.is_whole and type(family).log_density is Family.log_density:
             raise ValueError(f"Extra zeros would only change the parameters of {family!r:.60}")
         self.family = family
-        self.declared = {**family.declared, "zero_mass": parameter(PROBABILITY)}
         shared = [*([shared] if isinstance(shared, str) else shared), *family.shared]
         super().__init__(**family.values(), zero_mass=zero_mass, shared=dict.fromkeys(shared))
 
     zero_mass: Floats
+
+    @cached_property
+    def declared(self) -> dict[str, Any]:  # type: ignore[override]
+        return {**self.family.declared, "zero_mass": parameter(PROBABILITY)}
 
     def arguments(self) -> dict[str, Any]:
         given = {"family": self._inner(), "zero_mass": self.zero_mass}
