@@ -262,6 +262,15 @@ class _EachFit:
                 self._fit_halves(entries)
             return
         fits = run.fits()
+        if len(entries) > 1 and any(fit.collapsed for fit in fits):
+            for entry, fit in zip(entries, fits, strict=True):
+                if fit.collapsed:  # alone, it gets a closer search
+                    self.fit([entry])
+            entries = [own for own, fit in zip(entries, fits, strict=True) if not fit.collapsed]
+            fits = [fit for fit in fits if not fit.collapsed]
+            models = [self.fitted[n] for n, _ in entries]
+            if not entries:
+                return
         models[0]._finish_fits(fits, models, template, data)
         for (n, _), fit in zip(entries, fits, strict=True):
             for message, category in training.faults(fit, settings.n_iter, settings.tol):

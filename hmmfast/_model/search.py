@@ -28,6 +28,8 @@ _LANES, _SHORTEST_STRETCH = 8, 25
 #: Up to this number of states, the leader's are split and merged.
 _MOST_TO_REARRANGE = 64
 _MOST_ROUNDS = 20
+#: A search that ends in a collapse is run again from other starts, so many times in all.
+_MOST_ATTEMPTS = 4
 #: What a collapsed model is ranked by: behind every sound one, but ahead of an impossible one.
 _COLLAPSED = -1e15
 
@@ -64,10 +66,23 @@ class Search:
         )
         self._whole, self._sample = sample, _cut(sample) if self._is_cut else sample
         self._has_many_starts = n_sequences > 1 and not self._is_cut
+        self._race_tol = _RACE_TOL
         self.climb: Climb | None = None
 
     def run(self, n_starts: int, seed: int, rearranges: bool) -> None:
         """Search. `climb` then holds the finalists."""
+        self._run_once(n_starts, seed, rearranges)
+        if n_starts == 1 or self._n_groups > 1 or self._is_partial:
+            return
+        # A leader can drift into a collapse too slowly for the race to show it.
+        self._race_tol /= 100
+        for attempt in range(1, _MOST_ATTEMPTS):
+            assert self.climb is not None
+            if not self.climb.collapsed[self.leaders()].any():
+                break
+            self._run_once(n_starts, seed + attempt, rearranges)
+
+    def _run_once(self, n_starts: int, seed: int, rearranges: bool) -> None:
         stack = self._starts.propose(max(n_starts, 2), seed)
         if n_starts == 1:  # the one that varies with the seed
             stack = stack.take(np.arange(1, len(stack), 2))
@@ -122,7 +137,7 @@ class Search:
     # The race
 
     def _race(self, stack: Stack, ahead: Floats | None = None) -> Climb:
-        self.climb = Climb(stack, self._sample, self._n_iter, _RACE_TOL * self._weight)
+        self.climb = Climb(stack, self._sample, self._n_iter, self._race_tol * self._weight)
         self._compete(self.climb, np.ones(len(stack), bool), "Searching", ahead)
         return self.climb
 
@@ -251,7 +266,7 @@ class Search:
         labels = self._rival_labels(best, n_failed, number, seed)
         rivals = self._for_race(self._starts.from_labels(labels, seed))
         rivals = best.take(rivals.groups).put(np.arange(len(rivals)), rivals)  # with its priors
-        race = Climb(rivals, self._sample, self._n_iter, _RACE_TOL * self._weight)
+        race = Climb(rivals, self._sample, self._n_iter, self._race_tol * self._weight)
         self._compete(race, np.ones(len(rivals), bool), "Searching", ahead)
         return race
 

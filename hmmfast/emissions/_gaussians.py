@@ -19,7 +19,8 @@ from hmmfast.emissions._sample import Sample
 
 #: With fewer values than this per parameter, covariances shrink.
 _ENOUGH_VALUES = 10
-#: The rows that the pooled variances within states are then worth, at most.
+#: The rows that the pooled variances within states are then worth, at most. A matrix gets one
+#: more per column, since it needs as many to be regular.
 _SHRINKAGE = 8
 #: Up to so many features, the starts look at their products too.
 _MOST_PRODUCTS = 6
@@ -234,7 +235,8 @@ class Gaussians(Family):
         new = self.replace(**fitted.values())
         if self.shrinks and step == 0:
             values = self.n_rows * within.shape[-1] / self._n_values()
-            rows = _SHRINKAGE * self.shrinks * np.maximum(1 - values / _ENOUGH_VALUES, 0)
+            most = _SHRINKAGE + self.has_matrices * within.shape[-1]
+            rows = most * self.shrinks * np.maximum(1 - values / _ENOUGH_VALUES, 0)
             if rows.any():
                 new = new.replace(**self._pseudo_rows(within[firsts], rows))
         return new
