@@ -7,7 +7,7 @@ families of `hmmfast.emissions`; hmmlearn's classes are in `hmmfast.hmm`.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hmmfast import _old_pickles
+from hmmfast import _old_pickles, ctc
 from hmmfast._hmmlearn.alias import install_as_hmmlearn
 from hmmfast._inference.errors import DataError
 from hmmfast._inference.functions import (
@@ -25,8 +25,10 @@ from hmmfast._inference.functions import (
     posteriors,
     sample_paths,
     score,
+    score_steps,
     viterbi,
 )
+from hmmfast._inference.jumps import StayOrJump
 from hmmfast._loading import load
 from hmmfast._runtime import __version__, show_config
 
@@ -72,10 +74,12 @@ __all__ = [
     "Forecast",
     "Forward",
     "StateProbs",
+    "StayOrJump",
     "Stream",
     "__version__",
     "backward",
     "best_paths",
+    "ctc",
     "expected_counts",
     "filtered",
     "fit_each",
@@ -86,6 +90,7 @@ __all__ = [
     "sample_paths",
     "score",
     "score_models",
+    "score_steps",
     "show_config",
     "viterbi",
 ]

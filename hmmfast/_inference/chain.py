@@ -1,4 +1,4 @@
-"""A Markov chain's start and transitions, checked: dense, sparse, or one matrix a step."""
+"""A Markov chain's start and transitions, checked: dense, sparse, or one matrix per step."""
 
 import copy
 import sys
@@ -93,6 +93,9 @@ class Chain:
 
     entries: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None  # of sparse values
     moves: Array | list[Array] | None = None  # a flattened matrix a step
+    end: NDArray[np.float64] | None = None  # in logs
+    emit_index: NDArray[np.int64] | None = None
+    has_jumps = False
     floor = -np.inf  # see engine.viterbi_literally
 
     def __init__(
@@ -103,28 +106,72 @@ class Chain:
         names: tuple[str, str] = ("start", "trans"),
         batch: Batch | None = None,
     ) -> None:
-        self.log, self.names = log, names
-        start = real_array(start, names[0])
-        if start.ndim != 1 or not start.size:
-            raise ValueError(f"{names[0]} must have one entry a state, but has shape {start.shape}")
-        self.n_states = n = len(start)
         sparse = type(trans) is not np.ndarray and is_sparse(trans)
-        if n > (MAX_SPARSE_STATES if sparse else MAX_STATES):
-            raise ValueError(
-                f"{n} states are more than the limit of {MAX_STATES} for dense transitions, or "
-                f"{MAX_SPARSE_STATES} for a SciPy sparse matrix"
-            )
-        self.start, _ = self._checked(start, names[0])
+        self._take_start(start, log, names, MAX_SPARSE_STATES if sparse else MAX_STATES)
+        n = self.n_states
         if sparse:
             self._take_sparse(trans)
         elif batch is not None and batch.form == "list" and is_list_of(trans, 3):
             self._take_list_of_moves(trans, batch)
         elif (trans := real_array(trans, names[1])).shape == (n, n):
-            self.values, self.n_nonzero = self._checked(trans, names[1])
+            self.values, self.n_nonzero = self._checked(trans, names[1], log)
         elif batch is not None and trans.ndim > 2:
             self._take_moves(trans, batch)
         else:
             self._refuse_shape(trans.shape, (n, n))
+
+    @classmethod
+    def of_entries(cls, start: Array, sources: Array, outputs: Array, values: Array) -> "Chain":
+        """From valid log-weights, in order of source and then of output. It gives no counts."""
+        chain = cls.__new__(cls)
+        chain._take_start(start, True, ("start", "trans"), MAX_SPARSE_STATES)
+        chain.values, chain.n_nonzero = values, len(values)
+        chain.entries = sources.astype(np.int32), outputs.astype(np.int32)
+        return chain
+
+    def _take_start(self, start: Any, log: bool, names: tuple[str, str], most: int) -> None:
+        self.log, self.names = log, names
+        start = real_array(start, names[0])
+        if start.ndim != 1 or not start.size:
+            raise ValueError(
+                f"{names[0]} must have one entry per state, but has shape {start.shape}"
+            )
+        self.n_states = len(start)
+        if self.n_states > most:
+            raise ValueError(
+                f"{self.n_states} states are more than the limit of {MAX_STATES} for dense "
+                f"transitions, or {MAX_SPARSE_STATES} for a SciPy sparse matrix"
+            )
+        self.start, _ = self._checked(start, names[0], log)
+
+    def _require_row(self, values: Array, name: str) -> None:
+        if values.shape != (self.n_states,):
+            raise ValueError(
+                f"{name} must have an entry for each of the {self.n_states} states, but has shape "
+                f"{values.shape}"
+            )
+
+    def take_end(self, end: Any) -> None:
+        """Weigh the last state. The weights are in the form of the start, but of any sum."""
+        weights = real_array(end, "end")
+        self._require_row(weights, "end")
+        if not self.log:
+            weights = without_negative_rounding(weights)
+        _refuse_weights(weights, "end", self.log, np.inf)
+        with np.errstate(divide="ignore"):  # from logs, the kernels take out what is too large
+            self.end = weights.astype(np.float64) if self.log else np.log(weights, dtype=np.float64)
+
+    def take_emit_index(self, emit_index: Any) -> None:
+        """Let states share columns. The kernels check that those exist."""
+        index = real_array(emit_index, "emit_index")
+        self._require_row(index, "emit_index")
+        if index.dtype.kind not in "iu":
+            raise ValueError(f"emit_index must hold integers, not {index.dtype}")
+        self.emit_index = np.ascontiguousarray(index, np.int64)
+
+    def is_left_to_right(self) -> bool:
+        """Whether the chain is sparse and never goes back, and so never forgets its start."""
+        return self.entries is not None and bool((self.entries[0] <= self.entries[1]).all())
 
     @property
     def tolerance(self) -> float:
@@ -154,16 +201,16 @@ class Chain:
                 logs.start, logs.values, logs.log = np.log(self.start), np.log(self.values), True
         return logs
 
-    def _checked(self, given: Array, name: str) -> tuple[NDArray[np.float64], int]:
+    def _checked(self, given: Array, name: str, log: bool) -> tuple[NDArray[np.float64], int]:
         rows = np.ascontiguousarray(given, np.float64)
-        n_nonzero = _runtime.kernels.count_nonzero(rows, self.log)
-        if n_nonzero < rows.size and not self.log:
+        n_nonzero = _runtime.kernels.count_nonzero(rows, log)
+        if n_nonzero < rows.size and not log:
             cleared = without_negative_rounding(given)
             if cleared is not given:
                 rows = np.ascontiguousarray(cleared, np.float64)
-                n_nonzero = _runtime.kernels.count_nonzero(rows, self.log)
+                n_nonzero = _runtime.kernels.count_nonzero(rows, log)
         if n_nonzero < 0:
-            _refuse_weights(rows, name, self.log, self.tolerance)
+            _refuse_weights(rows, name, log, self.tolerance)
         return rows, n_nonzero
 
     def _refuse_shape(self, shape: tuple[int, ...], wanted: object) -> NoReturn:
@@ -252,6 +299,10 @@ class Chain:
         if isinstance(self.moves, list):
             return with_one_layout([np.zeros(rows.shape) for rows in self.moves])
         return None if self.moves is None else np.zeros(self.moves.shape)
+
+    def counts(self, flat: Array, move_counts: Any) -> Any:
+        """What the kernels have counted, in the form in which the transitions came."""
+        return self.like_trans(flat if move_counts is None else move_counts)
 
     def like_trans(self, counts: Any) -> Any:
         """Flat counts of transitions, in the form in which the transitions came."""

@@ -7,6 +7,7 @@ laid out like the batch's outputs. `labels` fixes the state of some steps, with 
 import bisect
 import copy
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,9 +28,10 @@ MAX_BEST_PATHS = 100_000
 Sums = list[tuple[Floats, ...]]
 
 
-def _refuse_log_emit(batch: Batch) -> None:
-    if found := batch.locate(lambda block: ~(block < np.inf)):
-        sequence, step, state, value = found
+def _refuse_log_emit(batch: Batch, emit_index: Any = slice(None)) -> None:
+    if found := batch.locate(lambda block: ~(block[:, emit_index] < np.inf)):
+        sequence, step, state, _ = found
+        value = batch.sequence(sequence)[step, emit_index][state]
         raise ValueError(
             f"{batch.name} is {'NaN' if math.isnan(value) else '+inf'} in sequence {sequence}, "
             f"step {step}, state {state}; a log-likelihood must be finite or -inf"
@@ -37,6 +39,13 @@ def _refuse_log_emit(batch: Batch) -> None:
 
 
 GIVEN = Emitter((Term("given"),), _refuse_log_emit)
+
+
+def given_for(chain: Chain) -> Emitter:
+    """`GIVEN`, whose errors are about the columns that this chain's states read."""
+    if chain.emit_index is None:
+        return GIVEN
+    return Emitter(GIVEN.terms, partial(_refuse_log_emit, emit_index=chain.emit_index))
 
 
 class Expectation(NamedTuple):
@@ -126,6 +135,20 @@ def filtered(
 ) -> tuple[Floats, Floats]:
     """P(state_t given x_1..x_t), and zeros from the step at which x_1..x_t is impossible."""
     return _lattice("filter", 0, chain, emitter, batch, n_threads)
+
+
+def score_steps(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """log P(x_t given x_1..x_{t-1})."""
+    steps = batch.new_output((1,), np.float64, 0)
+    return _run(Request("steps", chain, emitter, batch, n_threads, steps))[0], steps[..., 0]
+
+
+def column_posteriors(chain: Chain, batch: Batch, output: Floats, n_threads: int | None) -> Floats:
+    """Write P(state_t reads this column given x_1..x_T) into zeros in the form of the batch."""
+    request = Request("smooth", chain, given_for(chain), batch, n_threads, output, by_column=True)
+    return _run(request)[0]
 
 
 def filter_step(chain: Chain, emitter: Emitter, row: Batch) -> tuple[float, Floats]:
@@ -243,9 +266,8 @@ def expect(
         for counts in (flat, *(move_counts if isinstance(move_counts, list) else [move_counts])):
             if counts is not None:
                 np.ldexp(counts, exponent, out=counts)
-    trans = chain.like_trans(
-        flat[n : n + chain.values.size] if move_counts is None else move_counts
-    )
+    is_stepwise = move_counts is not None and not chain.has_jumps
+    trans = chain.counts(flat[n : n if is_stepwise else n + chain.values.size], move_counts)
     sums = _runtime.kernels.term_sums(flat[None], terms)
     return Expectation(log_prob, flat[:n], trans, sums, probs)
 

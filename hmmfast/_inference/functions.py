@@ -10,24 +10,32 @@ from hmmfast import _runtime
 from hmmfast._inference import engine
 from hmmfast._inference.batch import Batch
 from hmmfast._inference.chain import Chain
-from hmmfast._inference.engine import GIVEN
+from hmmfast._inference.each import Problems, has_model_per_sequence
+from hmmfast._inference.jumps import JumpChain, StayOrJump
+from hmmfast._inference.request import Emitter
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PARAMETERS = """Parameters
     ----------
     start : array_like, shape (K,)
-        P(state_1).
-    trans : array_like or sparse matrix, shape (K, K)
-        ``trans[i, j]`` is P(state_{t+1} = j given state_t = i). For one matrix a step, give it the
+        P(state_1). With an entry per sequence, each sequence has its own model, of any K: `trans`,
+        `end` and `emit_index` then have an entry per sequence too.
+    trans : array_like or sparse matrix, shape (K, K), or StayOrJump
+        ``trans[i, j]`` is P(state_{t+1} = j given state_t = i). For a matrix per step, give it the
         form of `log_emit` with one more axis: ``trans[t]`` leads from step t to t + 1.
     log_emit : array_like or list of array_like
         ``log_emit[t, k]`` is log P(o_t given state_t = k), and may be ``-inf``. One sequence is
         (T, K). A batch is (sum of T, K) with `lengths`, (N, T, K), or a list of (T, K) arrays.
     lengths : array_like of int, shape (N,), optional
         The steps in each sequence. With (N, T, K), the rest is padding, which is never read.
+    end : array_like, shape (K,), optional
+        A weight for the state of the last step, not normalised. `filtered` and `score_steps`
+        refuse it.
+    emit_index : array_like of int, shape (K,), optional
+        State k reads column ``emit_index[k]`` of `log_emit`, which may then have any width.
     log : bool, default False
-        Whether `start` and `trans` are log-weights, which need not be normalised.
+        Whether `start`, `trans` and `end` are log-weights, which need not be normalised.
     n_threads : int, optional
         By default, the cores that the process may use. No result depends on it."""
 
@@ -86,18 +94,42 @@ for _result in Forward, Backward, StateProbs, BestPath, BestPaths, ExpectedCount
 
 
 def _prepare(
-    start: ArrayLike, trans: Any, log_emit: Any, lengths: ArrayLike | None, log: bool
-) -> tuple[Chain, Batch]:
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None,
+    end: Any,
+    emit_index: Any,
+    log: bool,
+) -> tuple[Chain, Emitter, Batch]:
     batch = Batch(log_emit, lengths, "log_emit")
-    chain = Chain(start, trans, log, ("start", "trans"), batch)
+    if isinstance(trans, StayOrJump):
+        chain: Chain = JumpChain(start, trans, log, batch)
+    else:
+        chain = Chain(start, trans, log, ("start", "trans"), batch)
+    if end is not None:
+        chain.take_end(end)
     if batch.form == "list" and not batch.arrays:
         batch.n_features = chain.n_states
-    if batch.n_features != chain.n_states:
+    elif emit_index is not None:
+        chain.take_emit_index(emit_index)
+    elif batch.n_features != chain.n_states:
         raise ValueError(
             f"log_emit must have a column for each of the {chain.n_states} states, but its shape "
-            f"is {batch.arrays[0].shape}"
+            f"is {batch.arrays[0].shape}; states that share columns need an emit_index"
         )
-    return chain, batch
+    return chain, engine.given_for(chain), batch
+
+
+def _refuse_end(end: Any, function: str) -> None:
+    if end is not None:
+        raise ValueError(f"{function} does not look ahead, so it takes no end")
+
+
+def _gathered(found: list[Any], problems: Problems, padding: float) -> tuple[Any, Any]:
+    """From each sequence's log-probability and, last in its result, its rows."""
+    log_probs = np.array([own[0] for own in found])
+    return log_probs, problems.like_input([own[-1] for own in found], padding)
 
 
 def _like_input(batch: Batch, log_prob: Any, rows: Any) -> tuple[Any, Any]:
@@ -111,6 +143,8 @@ def score(
     log_emit: Any,
     lengths: ArrayLike | None = None,
     *,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> Any:
@@ -123,13 +157,46 @@ def score(
     log_prob : float, or ndarray of shape (N,) for a batch
         log P(o_1..o_T): 0 for an empty sequence, and ``-inf`` for an impossible one.
     """
-    if lengths is n_threads is None and (
+    if lengths is end is emit_index is n_threads is None and (
         small := _runtime.kernels.solve_small("score", start, trans, log_emit, log)
     ):
         return small[0]
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    log_prob = engine.score(chain, GIVEN, batch, n_threads)
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        return np.array(each.solve(score, n_threads, log=log))
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    log_prob = engine.score(chain, given, batch, n_threads)
     return log_prob.item() if batch.form == "single" else log_prob
+
+
+@_with_parameters
+def score_steps(
+    start: ArrayLike,
+    trans: Any,
+    log_emit: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    end: Any = None,
+    emit_index: Any = None,
+    log: bool = False,
+    n_threads: int | None = None,
+) -> Any:
+    """Compute how well each observation was predicted from those before it.
+
+    {parameters}
+
+    Returns
+    -------
+    log_probs : ndarray of shape (T,), or the form of `log_emit` less its last axis
+        log P(o_t given o_1..o_{t-1}), which add up to `score`. Padding holds 0, and a sequence
+        holds ``-inf`` from the step at which it turns impossible.
+    """
+    _refuse_end(end, "score_steps")
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        return each.like_input(each.solve(score_steps, n_threads, log=log), 0)
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    return batch.split(engine.score_steps(chain, given, batch, n_threads)[1])
 
 
 @_with_parameters
@@ -139,6 +206,8 @@ def forward(
     log_emit: Any,
     lengths: ArrayLike | None = None,
     *,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> Forward:
@@ -153,8 +222,11 @@ def forward(
     log_alpha : ndarray of shape (T, K), or the form of `log_emit`
         log P(o_1..o_t, state_t = k). Padding holds ``-inf``.
     """
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return Forward(*_like_input(batch, *engine.forward(chain, GIVEN, batch, n_threads)))
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        return Forward(*_gathered(each.solve(forward, n_threads, log=log), each, -np.inf))
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    return Forward(*_like_input(batch, *engine.forward(chain, given, batch, n_threads)))
 
 
 @_with_parameters
@@ -164,6 +236,8 @@ def backward(
     log_emit: Any,
     lengths: ArrayLike | None = None,
     *,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> Backward:
@@ -178,8 +252,11 @@ def backward(
     log_beta : ndarray of shape (T, K), or the form of `log_emit`
         log P(o_{t+1}..o_T given state_t = k). Padding holds ``-inf``.
     """
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return Backward(*_like_input(batch, *engine.backward(chain, GIVEN, batch, n_threads)))
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        return Backward(*_gathered(each.solve(backward, n_threads, log=log), each, -np.inf))
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    return Backward(*_like_input(batch, *engine.backward(chain, given, batch, n_threads)))
 
 
 @_with_parameters
@@ -189,6 +266,8 @@ def filtered(
     log_emit: Any,
     lengths: ArrayLike | None = None,
     *,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> StateProbs:
@@ -204,8 +283,12 @@ def filtered(
         P(state_t = k given o_1..o_t). Padding holds 0, and so does a sequence from the step at
         which it turns impossible.
     """
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return StateProbs(*_like_input(batch, *engine.filtered(chain, GIVEN, batch, n_threads)))
+    _refuse_end(end, "filtered")
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        return StateProbs(*_gathered(each.solve(filtered, n_threads, log=log), each, 0))
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    return StateProbs(*_like_input(batch, *engine.filtered(chain, given, batch, n_threads)))
 
 
 @_with_parameters
@@ -215,6 +298,8 @@ def posteriors(
     log_emit: Any,
     lengths: ArrayLike | None = None,
     *,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> StateProbs:
@@ -229,12 +314,15 @@ def posteriors(
     probs : ndarray of shape (T, K), or the form of `log_emit`
         P(state_t = k given o_1..o_T). Padding and impossible sequences hold 0.
     """
-    if lengths is n_threads is None and (
+    if lengths is end is emit_index is n_threads is None and (
         small := _runtime.kernels.solve_small("smooth", start, trans, log_emit, log)
     ):
         return StateProbs(*small)
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return StateProbs(*_like_input(batch, *engine.posteriors(chain, GIVEN, batch, n_threads)))
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        return StateProbs(*_gathered(each.solve(posteriors, n_threads, log=log), each, 0))
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    return StateProbs(*_like_input(batch, *engine.posteriors(chain, given, batch, n_threads)))
 
 
 @_with_parameters
@@ -244,6 +332,8 @@ def viterbi(
     log_emit: Any,
     lengths: ArrayLike | None = None,
     *,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> BestPath:
@@ -260,12 +350,15 @@ def viterbi(
     path : ndarray of shape (T,), or the form of `log_emit` less its last axis
         The states. Padding and impossible sequences hold -1.
     """
-    if lengths is n_threads is None and (
+    if lengths is end is emit_index is n_threads is None and (
         small := _runtime.kernels.solve_small("decode", start, trans, log_emit, log)
     ):
         return BestPath(*small)
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    return BestPath(*_like_input(batch, *engine.viterbi(chain, GIVEN, batch, n_threads)))
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        return BestPath(*_gathered(each.solve(viterbi, n_threads, log=log), each, -1))
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    return BestPath(*_like_input(batch, *engine.viterbi(chain, given, batch, n_threads)))
 
 
 @_with_parameters
@@ -275,6 +368,8 @@ def expected_counts(
     log_emit: Any,
     lengths: ArrayLike | None = None,
     *,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> ExpectedCounts:
@@ -293,11 +388,17 @@ def expected_counts(
         P(state_1 = k given o_1..o_T), summed over the batch.
     trans : in the form of `trans`
         P(state_t = i, state_{t+1} = j given o_1..o_T), summed over the steps that share a matrix.
+        For `StayOrJump`, the expected stays and the expected jumps into each state.
     probs : ndarray of shape (T, K), or the form of `log_emit`
         P(state_t = k given o_1..o_T).
     """
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    counts = engine.expect(chain, GIVEN, batch, n_threads, keep_probs=True)
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        found = each.solve(expected_counts, n_threads, log=log)
+        log_prob, probs = _gathered(found, each, 0)
+        return ExpectedCounts(log_prob, [c.start for c in found], [c.trans for c in found], probs)
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    counts = engine.expect(chain, given, batch, n_threads, keep_probs=True)
     log_prob, probs = _like_input(batch, counts.log_prob, counts.probs)
     return ExpectedCounts(log_prob, counts.start, counts.trans, probs)
 
@@ -310,6 +411,8 @@ def best_paths(
     lengths: ArrayLike | None = None,
     *,
     n: int = 1,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> BestPaths:
@@ -326,8 +429,12 @@ def best_paths(
     paths : ndarray of shape (n, T), or a list of them for a batch
         The states.
     """
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    log_probs, paths = engine.best_paths(chain, GIVEN, batch, n, n_threads)
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        found = each.solve(best_paths, n_threads, n=n, log=log)
+        return BestPaths([own.log_probs for own in found], [own.paths for own in found])
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    log_probs, paths = engine.best_paths(chain, given, batch, n, n_threads)
     if batch.form == "single":
         return BestPaths(log_probs[0], paths[0])
     return BestPaths(log_probs, paths)
@@ -342,6 +449,8 @@ def sample_paths(
     *,
     n: int = 1,
     rng: Any = None,
+    end: Any = None,
+    emit_index: Any = None,
     log: bool = False,
     n_threads: int | None = None,
 ) -> Any:
@@ -358,6 +467,10 @@ def sample_paths(
     paths : ndarray of shape (n, T), or a list of them for a batch
         The states. An impossible sequence's are -1.
     """
-    chain, batch = _prepare(start, trans, log_emit, lengths, log)
-    _, paths = engine.sample_paths(chain, GIVEN, batch, n, np.random.default_rng(rng), n_threads)
+    if has_model_per_sequence(start):
+        each = Problems(log_emit, lengths, start=start, trans=trans, end=end, emit_index=emit_index)
+        seeds = np.random.default_rng(rng).integers(2**63, size=len(each)).tolist()
+        return each.solve(sample_paths, n_threads, n=n, rng=seeds, log=log)
+    chain, given, batch = _prepare(start, trans, log_emit, lengths, end, emit_index, log)
+    _, paths = engine.sample_paths(chain, given, batch, n, np.random.default_rng(rng), n_threads)
     return paths[0] if batch.form == "single" else paths

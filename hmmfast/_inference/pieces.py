@@ -38,6 +38,8 @@ def longest_whole(request: Request) -> int:
     """The length up to which cutting a sequence gains nothing."""
     if request.chain is None or request.task in ("decode_literally", "enumerate"):
         return request.batch.longest
+    if request.chain.is_left_to_right():
+        return request.batch.longest
     cycles_a_step = 40 + request.chain.n_nonzero // 6 + request.batch.n_features * 2
     fair_share = request.batch.n_rows // 32
     if request.task in _TWO_PASS:

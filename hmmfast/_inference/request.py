@@ -16,6 +16,7 @@ Task = Literal[
     "forward",
     "backward",
     "filter",
+    "steps",
     "smooth",
     "count",  # smooth, with expected counts
     "sample",
@@ -86,6 +87,7 @@ class Request:
     move_counts: Array | list[Array] | None = None
     losses: NDArray[np.float64] | None = None  # of each sequence's n best paths
     seed: int = 0
+    by_column: bool = False  # with an `emit_index`, sum the output over each column's states
 
     def thread_count(self) -> int:
         """The most threads to use."""

@@ -11,16 +11,17 @@ from hmmfast._kernels.packs cimport (
     ALL_MOVES, ALL_STEPS, OWN_STEPS, Pack, Window, at_step, by_lanes, open_window, solo_step,
     to_solo,
 )
-from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, encode_rows, magnitude, planes, zero
-from hmmfast._kernels.transitions cimport Matrix
-from hmmfast._kernels.vec cimport (
-    LANES, any_lane, at_most, equal, in_lane, less, load_strided, mask, no_lanes, splat, vabs, vec,
-    where,
+from hmmfast._kernels.semiring cimport (
+    MaxPlus, Number, Ring, Wide, broadcast, choose, encode_rows, load, magnitude, planes, store,
+    times, zero, zero_planes,
 )
-
-
-cdef inline void zero_planes(Ring* ring, double* padding) noexcept nogil:
-    padding[0], padding[1] = in_lane(zero(ring).value, 0), in_lane(zero(ring).exponent, 0)
+from hmmfast._kernels.sharing cimport copy_to_states, write_by_column
+from hmmfast._kernels.stays cimport load_stays, select_stays
+from hmmfast._kernels.transitions cimport JUMPS, Matrix
+from hmmfast._kernels.vec cimport (
+    LANES, any_lane, at_most, equal, lane_numbers, less, load_strided, mask, no_lanes, splat, vabs,
+    vec, vecs_for, void_apart, where,
+)
 
 
 cdef inline void note_faint(Workspace* work, const Pack* pack, mask faint) noexcept nogil:
@@ -43,13 +44,37 @@ cdef inline void rule_out_other_states(
             )
 
 
+cdef inline void_apart weigh_ends(
+    Ring* ring, const Job* job, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps, vec* block
+) noexcept nogil:
+    """The end weights count as one more emission at a sequence's last step."""
+    cdef Py_ssize_t width = job.layouts[pack.solo].width, plane = vecs_for(job.n_states), lane, t, j
+    cdef Number emission, end
+    cdef vec* row
+    for lane in range(pack.n_runs):
+        t = pack.runs[lane].sequence_length - 1 - pack.runs[lane].begin - first
+        if not 0 <= t < min(n_steps, pack.runs[lane].length - first):
+            continue
+        row = block + t * width * planes(ring)
+        for j in range(width):
+            emission = load(ring, row + j, width)
+            if pack.solo:
+                emission = times(ring, emission, load(ring, job.end + j, plane))
+            else:
+                end = broadcast(ring, <const double*>job.end + j, plane)
+                emission = choose(
+                    equal(lane_numbers(), splat(lane)), times(ring, emission, end), emission
+                )
+            store(ring, row + j, width, emission)
+
+
 cdef inline bint load_emissions(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, vec* out
 ) noexcept nogil:
     """P(x_t given state) in the pack's layout, less the factors whose logs go to work.shifts."""
-    cdef Py_ssize_t n = job.n_states
-    cdef vec* encoded = work.spare[0] if pack.solo else out
+    cdef Py_ssize_t n = job.family.n_states
+    cdef vec* encoded = work.spare[0] if pack.solo or job.emit_index else out
     cdef bint in_place = job.from_table or (Ring is not Wide and job.task != FORWARD)
     cdef vec* evaluated = encoded if in_place else work.densities
     cdef double padding[2]
@@ -69,9 +94,13 @@ cdef inline bint load_emissions(
             work, pack,
             encode_rows(ring, evaluated, True, window.n_rows, n, encoded, work.shifts, &work.ahead),
         )
-    if pack.solo:
+    if job.emit_index != NULL:
+        copy_to_states(ring, job, work, pack, n_steps, encoded, out)
+    elif pack.solo:
         zero_planes(ring, padding)
         to_solo(encoded, n_steps, n, planes(ring), padding, out)
+    if job.end != NULL:
+        weigh_ends(ring, job, pack, first, n_steps, out)
     return True
 
 
@@ -103,6 +132,8 @@ cdef inline bint load_moves(
     """The stepwise matrices out of steps `first` on."""
     cdef Py_ssize_t size = job.n_states * job.n_states
     cdef Window window
+    if job.chain.has_jumps:
+        return load_stays(ring, job, work, pack, first, n_moves)
     work.first_move, work.n_moves = first, n_moves
     open_window(&window, &work.ahead, pack, first, n_moves, ALL_MOVES)
     read_lanes(&job.chain.moves, &window, work.moves, work.plain_moves)
@@ -122,10 +153,14 @@ cdef inline bint load_moves(
 
 
 cdef inline vec select_move(
-    Ring* ring, const Workspace* work, const Pack* pack, Py_ssize_t step, Matrix* matrix
+    Ring* ring, const Job* job, const Workspace* work, const Pack* pack, Py_ssize_t step,
+    Matrix* matrix
 ) noexcept nogil:
     """Make `matrix` the loaded one out of `step`, and return the log of the factor it lost."""
     cdef Py_ssize_t t = step - work.first_move, size = matrix.plane * planes(ring)
+    if matrix.structure == JUMPS:
+        select_stays(ring, job, work, t, pack.solo, &matrix.jumps)
+        return splat(0)
     if pack.solo:
         matrix.weights = <const vec*>solo_step(work.moves, size, work.n_moves, t)
     else:
@@ -146,4 +181,7 @@ cdef inline void write_output(
 ) noexcept nogil:
     cdef Window window
     open_window(&window, &work.ahead, pack, first, n_steps, OWN_STEPS)
-    write_lanes(&job.output, &window, work.scratch, block)
+    if job.by_column:
+        write_by_column(job, work, &window, block)
+    else:
+        write_lanes(&job.output, &window, work.scratch, block)

@@ -5,18 +5,21 @@
 # A and w are multiplied first, as for beta, so that a huge exponent in each cancels exactly.
 
 from hmmfast._kernels.arrays cimport write_lanes
-from hmmfast._kernels.blocks cimport results_by_lanes, zero_planes
+from hmmfast._kernels.blocks cimport results_by_lanes
 from hmmfast._kernels.job cimport Job, Workspace
+from hmmfast._kernels.jumps cimport Jumps, jumping, target_of, weight_of
 from hmmfast._kernels.packs cimport (
     OWN_MOVES, OWN_STEPS, Pack, Window, by_lanes, is_all_owned, open_window,
 )
 from hmmfast._kernels.products cimport Factor, add_products
 from hmmfast._kernels.semiring cimport (
     Number, Ring, Scaled, broadcast, choose, load, planes, store, times, to_probability, zero,
+    zero_planes,
 )
-from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, column_of
+from hmmfast._kernels.stays cimport select_stays
+from hmmfast._kernels.transitions cimport DENSE, JUMPS, STEPWISE, Column, column_of
 from hmmfast._kernels.vec cimport (
-    LANES, at_most, in_lane, less, load_strided, mask, splat, total, vec, void_apart, where,
+    LANES, at_most, fill, in_lane, less, load_strided, mask, splat, total, vec, void_apart, where,
 )
 
 
@@ -89,6 +92,33 @@ cdef inline void write_each_move(
     write_lanes(&job.move_counts, window, work.moves, work.plain_moves)
 
 
+cdef inline void count_jumps(
+    Ring* ring, const Job* job, Workspace* work, const Window* window, const vec* alpha,
+    const vec* w, double* counts
+) noexcept nogil:
+    """Write each step's expected stays, and add up the jumps into each state."""
+    cdef Py_ssize_t n = job.n_states, row = n * planes(ring), given = job.chain.moves.n_columns, t, j
+    cdef Jumps jumps = job.forward.jumps
+    cdef vec* arrivals = work.scratch
+    cdef Number shared, after, joint
+    fill(arrivals, n, 0)
+    fill(work.plain_moves, window.n_rows * given, 0)
+    for t in range(window.n_rows):
+        select_stays(ring, job, work, t, False, &jumps)
+        shared = jumping(ring, &jumps, False, alpha + t * row)
+        for j in range(n):
+            after = load(ring, w + t * row + j, n)
+            joint = times(ring, shared, times(ring, target_of(ring, &jumps, j), after))
+            arrivals[j] += to_probability(ring, joint)
+            joint = times(ring, weight_of(ring, &jumps, jumps.keep, j, False), after)
+            work.plain_moves[t * given + min(j, given - 1)] += to_probability(
+                ring, times(ring, load(ring, alpha + t * row + j, n), joint)
+            )
+    for j in range(n):
+        counts[j] += total(arrivals[j])
+    write_lanes(&job.move_counts, window, work.scratch, work.plain_moves)
+
+
 cdef inline void_apart add_counts(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, Py_ssize_t kept
@@ -117,7 +147,10 @@ cdef inline void_apart add_counts(
     cdef const vec* w = by_lanes(
         pack, work.emissions + kept + row, n_steps, n, planes(ring), padding, work.spare[1]
     )
-    if job.forward.structure == STEPWISE:
+    if job.forward.structure == JUMPS:
+        open_window(&window, &work.ahead, pack, first, n_steps, OWN_MOVES)
+        count_jumps(ring, job, work, &window, alpha, w, transitions)
+    elif job.forward.structure == STEPWISE:
         open_window(&window, &work.ahead, pack, first, n_steps, OWN_MOVES)
         write_each_move(ring, job, work, &window, alpha, w)
     elif Ring is Scaled and job.forward.structure == DENSE:

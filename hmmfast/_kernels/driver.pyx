@@ -23,11 +23,12 @@ from hmmfast._kernels.interface cimport (
     Problem,
 )
 from hmmfast._kernels.job cimport (
-    BACKWARD, COLLECT, DECODE, ENUMERATE, EVALUATE, FILTER, FORWARD, SAMPLE, SCORE, SMOOTH, Job,
-    Weights,
+    BACKWARD, COLLECT, DECODE, ENUMERATE, EVALUATE, FILTER, FORWARD, SAMPLE, SCORE, SMOOTH, STEPS,
+    Job, Weights,
 )
 from hmmfast._kernels.schedule cimport Piece, Schedule, list_runs
 from hmmfast._kernels.seams cimport gap_between
+from hmmfast._kernels.sharing cimport share_columns
 from hmmfast._kernels.stack cimport Stack, execute_stack
 from hmmfast._kernels.vec cimport cpu_maxes_on_adders, in_lane, splat
 
@@ -44,6 +45,7 @@ cdef dict TASKS = {
     "forward": (FORWARD, False),
     "backward": (BACKWARD, False),
     "filter": (FILTER, False),
+    "steps": (STEPS, False),
     "smooth": (SMOOTH, False),
     "count": (SMOOTH, False),
     "sample": (SAMPLE, False),
@@ -90,16 +92,23 @@ cdef int describe_array(Job* job, Array* array, object rows) except -1:
 
 cdef int describe_chain(Job* job, object chain) except -1:
     cdef bint is_log = chain.log
+    if chain.emit_index is not None and job.task != ENUMERATE:  # whose data are a lattice
+        share_columns(job, integers(chain.emit_index), len(chain.emit_index))
     if chain.n_states != job.n_states:
         raise ValueError(
             f"the emissions are for {job.n_states} states, but {chain.names[0]} has "
             f"{chain.n_states}"
         )
     job.chain.start = Weights(<double*>data_of(chain.start), job.n_states, is_log)
+    if chain.end is not None:
+        job.chain.end = Weights(<double*>data_of(chain.end), job.n_states, True)
     job.chain.trans.is_log, job.chain.n_nonzero = is_log, chain.n_nonzero
     job.chain.floor, job.chain.moves.between_steps = chain.floor, True
     if chain.moves is not None:
-        return describe_array(job, &job.chain.moves, chain.moves)
+        describe_array(job, &job.chain.moves, chain.moves)
+        if not chain.has_jumps:
+            return 0
+        job.chain.has_jumps, job.chain.is_steady, is_log = True, chain.is_steady, False
     values = chain.values
     job.chain.trans = Weights(<double*>data_of(values), cnp.PyArray_SIZE(values), is_log)
     job.n_transitions = job.chain.trans.size
@@ -191,6 +200,7 @@ def run(request, pieces=None, int64_t longest=INT64_MAX):
         terms = describe_emissions(&job, request.emitter, batch, 1)
         if chain is not None:
             describe_chain(&job, chain)
+        job.by_column = job.emit_index != NULL and request.by_column
         describe_array(&job, &job.output, request.output)
         describe_array(&job, &job.labels, request.labels)
         describe_array(&job, &job.move_counts, request.move_counts)

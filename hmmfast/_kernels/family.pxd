@@ -1,6 +1,7 @@
 # What the engine asks of an emission family. Blocks are by lanes: block[row * n_states + k].
 
 cimport numpy as cnp
+from libc.stdint cimport int64_t
 
 from hmmfast._kernels.arrays cimport Array
 from hmmfast._kernels.packs cimport Window
@@ -38,6 +39,7 @@ cdef struct Family:
     const double* parameters[MOST_PARAMETERS]
     Py_ssize_t model_strides[MOST_PARAMETERS]  # from one model's parameter to the next model's
     Py_ssize_t model
+    const int64_t* chosen       # the columns of the data that are read, if not all
     void* functions             # a Python object, for a family written in Python
     # A sum of terms, each a family with its own columns of the data.
     Family* terms

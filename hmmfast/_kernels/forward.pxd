@@ -15,18 +15,18 @@ from hmmfast._kernels.blocks cimport (
 )
 from hmmfast._kernels.elementary cimport LN2, exponent_of, inverse_power_of, to_integer
 from hmmfast._kernels.job cimport (
-    BACKWARD, FILTER, FORWARD, SMOOTH, Cursor, Job, Workspace, carry_on, has_floor,
+    BACKWARD, FILTER, FORWARD, SMOOTH, STEPS, Cursor, Job, Workspace, carry_on, has_floor,
 )
 from hmmfast._kernels.lookahead cimport fetch, share_of_rest
-from hmmfast._kernels.packs cimport Pack, at_step, by_lanes, is_solo, rows_by_lanes
+from hmmfast._kernels.packs cimport Pack, at_step, by_lanes, is_solo, rows_by_lanes, solo_step
 from hmmfast._kernels.seams cimport has_seam, report_predictions
 from hmmfast._kernels.semiring cimport (
-    MaxPlus, Number, Ring, Scaled, broadcast, choose, load, magnitude, nats, one, planes, plus,
-    plus_across, reciprocal, store, tidy, times, to_log, to_probability, zero,
+    MaxPlus, Number, Ring, Scaled, broadcast, choose, is_positive, load, magnitude, nats, one,
+    planes, plus, plus_across, reciprocal, store, tidy, times, to_log, to_probability, zero,
 )
-from hmmfast._kernels.transitions cimport STEPWISE, Matrix, propagate
+from hmmfast._kernels.transitions cimport Matrix, is_loaded, propagate
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, any_lane, at_most, copy, equal, from_bits, ivec, lane_numbers, less,
+    LANES, Count, Many, any_lane, at_most, copy, equal, from_bits, in_lane, ivec, lane_numbers, less,
     load_strided, mask, max_across, no_lanes, size_of, splat, to_bits, vabs, vec, vecs_for, vmax,
     vmin, void_apart, void_inlined, where,
 )
@@ -162,6 +162,7 @@ cdef inline void_apart sweep(
     cdef vec move_shift = splat(job.move_shift)
     cdef vec drift = splat(INFINITY if job.is_literal else DRIFT)
     cdef vec* emission
+    cdef vec* gains = work.gains if job.task == STEPS else NULL
     cdef Number mass
     if Count is not Many:
         copy(alpha, work.alpha, row)
@@ -173,8 +174,8 @@ cdef inline void_apart sweep(
             copy(prior, work.opening, row)
             gain += job.start_shift
         else:
-            if Count is Many and matrix.structure == STEPWISE:
-                move_shift = select_move(ring, work, pack, first + t - 1, &matrix)
+            if Count is Many and is_loaded(&matrix):
+                move_shift = select_move(ring, job, work, pack, first + t - 1, &matrix)
             propagate(ring, count, &matrix, solo, alpha, prior)
             if Ring is not MaxPlus:
                 gain += move_shift
@@ -223,6 +224,9 @@ cdef inline void_apart sweep(
             mass = last_mass(ring, job, alpha, width, solo)
             note_ends(ring, &cursor, equal(steps_left, splat(0)), mass, gain, trust)
         steps_left -= 1.0
+        if Ring is not MaxPlus and gains != NULL:
+            raise_level(&cursor, gain)
+            gains[t], gain = gain, splat(0)
 
     if Count is not Many or filtered != NULL:
         copy(work.alpha, alpha, row)
@@ -253,7 +257,13 @@ cdef inline void_apart write_logs(
                 ring, load(ring, work.predicted + t * width * planes(ring) + j, width)
             )
     cdef vec* logs = results_by_lanes(job, work, pack, n_steps)
-    if job.task == FORWARD:
+    if job.task == FORWARD and job.emit_index != NULL:
+        for t in range(rows_by_lanes(pack, n_steps)):
+            for j in range(job.n_states):
+                logs[t * job.n_states + j] += work.densities[
+                    t * job.family.n_states + job.emit_index[j]
+                ]
+    elif job.task == FORWARD:
         for j in range(rows_by_lanes(pack, n_steps) * job.n_states):
             logs[j] += work.densities[j]
     write_output(job, work, pack, first, n_steps, logs)
@@ -292,6 +302,27 @@ cdef inline void_apart write_filtered(
     write_output(job, work, pack, first, n_steps, results_by_lanes(job, work, pack, n_steps))
 
 
+cdef inline void_apart write_steps(
+    Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
+    Py_ssize_t n_steps
+) noexcept nogil:
+    """What each step adds to the log of alpha's sum. It is never a difference of large levels."""
+    cdef Py_ssize_t width = job.layouts[pack.solo].width, t
+    cdef Number mass = load(ring, work.carry, 1) if first else one(ring), before
+    cdef vec gain
+    for t in range(n_steps):
+        before = mass
+        mass = row_sum(ring, work.filtered + t * width * planes(ring), width, pack.solo)
+        gain = work.gains[t] + to_log(ring, times(ring, mass, reciprocal(ring, before)))
+        gain = where(is_positive(ring, mass), gain, splat(-INFINITY))
+        if pack.solo:
+            solo_step(work.results, 1, n_steps, t)[0] = in_lane(gain, 0)
+        else:
+            work.results[t] = gain
+    store(ring, work.carry, 1, mass)
+    write_output(job, work, pack, first, n_steps, work.results)
+
+
 cdef inline bint run_forward(
     Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t start,
     Py_ssize_t stop, bint keep
@@ -300,6 +331,7 @@ cdef inline bint run_forward(
     cdef Py_ssize_t block = job.layouts[pack.solo].block, first = start, n_steps, kept
     cdef bint scores = Ring is MaxPlus and job.task == FORWARD, seam
     cdef bint logs = Ring is not MaxPlus and (job.task == FORWARD or job.task == BACKWARD)
+    cdef bint shows_alpha = job.task == FILTER or job.task == STEPS
     cdef mask real = at_most(splat(0), pack.last_step)
     cdef vec* emissions
     while first < stop:
@@ -313,13 +345,13 @@ cdef inline bint run_forward(
             aim(&work.ahead, &job.family.data, work.next_pack, 0, block)
         if not load_emissions(ring, job, work, pack, first, n_steps, emissions):
             return False
-        if job.forward.structure == STEPWISE and not load_moves(
+        if is_loaded(&job.forward) and not load_moves(
             ring, job, work, pack, max(first - 1, 0), n_steps - (first == 0)
         ):
             return False
         sweep(
             ring, count, job, work, pack, first, n_steps, emissions,
-            work.filtered + kept if keep or scores or job.task == FILTER else NULL,
+            work.filtered + kept if keep or scores or shows_alpha else NULL,
             work.predicted if logs or seam else NULL,
         )
         if Ring is Scaled and not any_lane(~inexact_lanes(work) & real):
@@ -332,6 +364,8 @@ cdef inline bint run_forward(
             write_scores(job, work, pack, first, n_steps)
         elif job.task == FILTER:
             write_filtered(ring, count, job, work, pack, first, n_steps)
+        elif Ring is not MaxPlus and job.task == STEPS:
+            write_steps(ring, job, work, pack, first, n_steps)
         if not carry_on(job, work, pack, n_steps):
             return False
         first += n_steps

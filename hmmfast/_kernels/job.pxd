@@ -18,6 +18,7 @@ cdef enum Task:
     FORWARD                     # log alpha; in max-plus, each row less a constant
     BACKWARD                    # log beta: the same recursion, on the chain and the data reversed
     FILTER
+    STEPS                       # each step's share of the log-probability
     SMOOTH                      # posteriors, and expected counts if asked
     DECODE
     SAMPLE
@@ -33,11 +34,14 @@ cdef struct Weights:
 cdef struct Chain:
     # The caller's own numbers.
     Weights start
-    Weights trans
+    Weights trans               # or the target of jumps
+    Weights end                 # no values if all last states weigh the same
     Py_ssize_t n_nonzero
     const int32_t* rows         # of each value, if the matrix is sparse
     const int32_t* columns
-    Array moves                 # stepwise matrices
+    Array moves                 # stepwise matrices, or the probabilities of staying
+    bint has_jumps
+    bint is_steady              # those probabilities are the same at all steps
     double floor                # max-plus only: a log-weight that is as cheap to hold as a zero
 
 cdef struct Layout:
@@ -70,6 +74,8 @@ cdef struct Workspace:
     vec* predicted              # blocks
     vec* results
     vec* levels
+    vec* gains
+    vec* columns                # a solo block of the columns that states share
     vec* densities              # blocks by lanes
     vec* shifts
     vec* spare[2]
@@ -79,6 +85,7 @@ cdef struct Workspace:
     vec* tolls
     Py_ssize_t first_move
     Py_ssize_t n_moves
+    Py_ssize_t stays_size
     vec* odds
     vec* path_states
     char* checkpoints
@@ -98,6 +105,7 @@ cdef struct Job:
     Py_ssize_t n_states
     Chain chain
     Family family
+    const int32_t* emit_index   # each state's place among the family's columns, or NULL
     Array labels                # the known state of each step, or -1
     const double* weights       # one a sequence, on its posteriors and counts
 
@@ -106,7 +114,8 @@ cdef struct Job:
     Layout layouts[2]           # by lanes, and solo
     bint from_table             # the family's blocks are in the ring's form already
     const vec* start            # solo rows
-    const vec* ending           # weights on the last state, or NULL
+    const vec* ending           # the start, where the recursion runs backwards, or NULL
+    const vec* end              # or NULL
     Matrix forward
     Matrix backward
     double start_shift          # the logs of the factors taken out of them
@@ -118,6 +127,7 @@ cdef struct Job:
     double* log_prob            # one a run
     char* inexact               # runs that failed the check, and have no results yet
     Array output                # a column a state, or a path
+    bint by_column              # the output has the columns of the data instead
     Array move_counts
     double* losses              # (sequence, path)
     double* seams               # (run, its own start or stop, [level, log predicted, posterior])

@@ -19,7 +19,7 @@ from hmmfast._kernels.detours cimport (
 )
 from hmmfast._kernels.job cimport Job, Workspace, carry_on
 from hmmfast._kernels.packs cimport Pack, Run
-from hmmfast._kernels.transitions cimport STEPWISE, Column, column_of
+from hmmfast._kernels.transitions cimport Column, column_of, is_loaded
 from hmmfast._kernels.vec cimport LANES
 
 
@@ -27,14 +27,17 @@ cdef inline Column column_at(
     const Job* job, Workspace* work, const Run* run, Py_ssize_t step, Py_ssize_t state
 ) noexcept nogil:
     """The log-weights of the moves out of a step, into one state."""
-    if job.forward.structure != STEPWISE:
+    if not is_loaded(&job.forward):
         return column_of(&job.forward, state, 0)
     cdef Py_ssize_t n = job.n_states, stride = job.chain.moves.column_stride, i
     cdef double* weights = <double*>work.prior
-    widen_any(
-        job.chain.moves.dtype, row_address(&job.chain.moves, run, step) + state * stride,
-        n * stride, n, weights,
-    )
+    cdef const char* row = row_address(&job.chain.moves, run, step)
+    if job.chain.has_jumps:
+        widen_any(job.chain.moves.dtype, row, stride * (job.chain.moves.n_columns > 1), n, weights)
+        for i in range(n):
+            weights[i] = (i == state) * weights[i] + (1 - weights[i]) * job.chain.trans.values[state]
+    else:
+        widen_any(job.chain.moves.dtype, row + state * stride, n * stride, n, weights)
     for i in range(0 if job.chain.trans.is_log else n):
         weights[i] = log(weights[i]) if weights[i] > 0 else -INFINITY
     return Column(n, weights, 1, NULL)

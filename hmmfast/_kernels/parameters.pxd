@@ -8,8 +8,9 @@ from libc.string cimport memset
 
 from hmmfast._kernels.call cimport allocate, goes_on
 from hmmfast._kernels.job cimport BACKWARD, DECODE, FORWARD, SAMPLE, SMOOTH, Job, Weights
+from hmmfast._kernels.jumps cimport Jumps
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide, encode, planes
-from hmmfast._kernels.transitions cimport DENSE, SPARSE, STEPWISE, Matrix
+from hmmfast._kernels.transitions cimport DENSE, JUMPS, SPARSE, STEPWISE, Matrix
 from hmmfast._kernels.vec cimport LANES, any_lane, fill, in_lane, load_strided, splat, vec, vecs_for
 
 
@@ -170,7 +171,11 @@ cdef inline void prepare_sparse(
     for j in range(width):
         slices[j + 1] = slices[j] + 1
         for at in range(j * LANES, (j + 1) * LANES):
-            slices[j + 1], used[at] = max(slices[j + 1], slices[j] + used[at]), 0
+            slices[j + 1] = max(slices[j + 1], slices[j] + used[at])
+        # Padding goes to the side of the earlier states, so that in a left-to-right chain the
+        # terms are diagonals, even where only some states have a skip.
+        for at in range(j * LANES, (j + 1) * LANES):
+            used[at] = 0 if transposed else slices[j + 1] - slices[j] - used[at]
 
     cdef Py_ssize_t size = slices[width]
     cdef vec* terms = <vec*>allocate(job.call, size * planes(ring), sizeof(vec))
@@ -224,13 +229,29 @@ cdef inline bint worth_skipping_zeros(
         return n > 8 and n_nonzero < 0.25 * n * n
 
 
+cdef inline void prepare_jumps(Ring* ring, Job* job) noexcept nogil:
+    cdef const double* target = job.chain.trans.values
+    cdef bint per_state = job.chain.moves.n_columns > 1
+    cdef Py_ssize_t j
+    for j in range(job.n_states if Ring is MaxPlus else 0):  # where keep depends on the target
+        per_state |= target[j] != target[0]
+    job.forward.structure = job.backward.structure = JUMPS
+    job.forward.jumps = job.backward.jumps = Jumps(
+        NULL, NULL, prepare_row(ring, job, job.chain.trans, 0.0), job.n_states, per_state, True
+    )
+    job.forward.jumps.transposed = job.task == BACKWARD
+    job.faint = True  # a jump is a product of two weights, which may underflow though neither does
+
+
 cdef inline void prepare_matrices(Ring* ring, Job* job) noexcept nogil:
     cdef Py_ssize_t n = job.n_states
     cdef bint reverse = job.task == BACKWARD
     cdef Entries entries = Entries(job.chain.trans.size, job.chain.rows, job.chain.columns, NULL)
     job.forward.n_states = job.backward.n_states = n
     job.move_shift = shift_of(ring, job.chain.trans)
-    if job.chain.moves.data != NULL:
+    if job.chain.has_jumps:
+        prepare_jumps(ring, job)
+    elif job.chain.moves.data != NULL:
         job.forward.structure = job.backward.structure = STEPWISE
         job.forward.plane = job.backward.plane = n * n
         job.forward.source_stride = job.backward.output_stride = 1 if reverse else n
@@ -257,10 +278,12 @@ cdef inline void prepare_parameters(Ring* ring, Job* job) noexcept nogil:
     if job.chain.start.values == NULL:
         return
 
-    cdef double shift = shift_of(ring, job.chain.start)
+    cdef double shift = shift_of(ring, job.chain.start), end_shift = shift_of(ring, job.chain.end)
     if job.task == BACKWARD:
-        job.start = prepare_row(ring, job, Weights(NULL, 0, False), 0.0)
+        job.start, job.start_shift = prepare_row(ring, job, job.chain.end, end_shift), end_shift
         job.ending, job.ending_shift = prepare_row(ring, job, job.chain.start, shift), shift
     else:
         job.start, job.start_shift = prepare_row(ring, job, job.chain.start, shift), shift
+        if job.chain.end.values != NULL:
+            job.end, job.ending_shift = prepare_row(ring, job, job.chain.end, end_shift), end_shift
     prepare_matrices(ring, job)

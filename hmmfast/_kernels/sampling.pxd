@@ -14,11 +14,15 @@ from hmmfast._kernels.call cimport RUNNING, goes_on
 from hmmfast._kernels.elementary cimport to_integer
 from hmmfast._kernels.forward cimport peak_of
 from hmmfast._kernels.job cimport Job, Workspace
+from hmmfast._kernels.jumps cimport Jumps, states_targets, weight_of
 from hmmfast._kernels.packs cimport Pack, Run, is_solo
 from hmmfast._kernels.seams cimport seam_record, seam_within
-from hmmfast._kernels.semiring cimport Number, Ring, Scaled, Wide, load, planes, to_probability
+from hmmfast._kernels.semiring cimport (
+    Number, Ring, Scaled, Wide, broadcast, choose, load, one, planes, plus, store, times,
+    to_probability,
+)
 from hmmfast._kernels.traceback cimport state_number, weights_into
-from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
+from hmmfast._kernels.transitions cimport DENSE, JUMPS, Column, Matrix, column_of, is_loaded
 from hmmfast._kernels.vec cimport (
     LANES, Count, Many, at_most, clamp, equal, from_bits, in_lane, ivec, mask, splat, states_of,
     to_bits, vec, vecs_for, void_apart, where, word,
@@ -130,6 +134,24 @@ cdef inline Py_ssize_t gather_odds(
     return n
 
 
+cdef inline void lay_jump_odds(
+    Ring* ring, const Jumps* jumps, bint solo, vec states, mask is_last, const vec* alpha, vec* odds
+) noexcept nogil:
+    """As gather_odds, for transitions that stay or jump."""
+    cdef Py_ssize_t n = jumps.n_states, i
+    cdef vec numbers
+    cdef Number target = states_targets(ring, jumps, states, &numbers), weight, x
+    for i in range(n):
+        weight = times(ring, weight_of(ring, jumps, jumps.leave, i, solo), target)
+        x = plus(ring, weight, weight_of(ring, jumps, jumps.keep, i, solo))
+        weight = choose(is_last, one(ring), choose(equal(numbers, splat(i)), x, weight))
+        if solo:
+            x = broadcast(ring, <const double*>alpha + i, vecs_for(n))
+        else:
+            x = load(ring, alpha + i, n)
+        store(ring, odds + i, n, times(ring, x, weight))
+
+
 cdef inline void_apart draw_any(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, const Draws* draws,
     Py_ssize_t first, Py_ssize_t n_steps, const vec* filtered
@@ -142,15 +164,24 @@ cdef inline void_apart draw_any(
     cdef Number x
     cdef vec top, running
     for t in range(n_steps - 1, -1, -1):
-        if matrix.structure == STEPWISE:
-            select_move(ring, work, pack, first + t, &matrix)
+        if is_loaded(&matrix):
+            select_move(ring, job, work, pack, first + t, &matrix)
         for lane in range(LANES):
             columns[lane] = Column(0, NULL, 0, NULL)
-            if lane < draws.count and first + t + 1 == draws.runs[lane].length:
+            if matrix.structure == JUMPS:
+                pass
+            elif lane < draws.count and first + t + 1 == draws.runs[lane].length:
                 columns[lane].n_terms = job.n_states
             elif lane < draws.count and first + t + 1 < draws.runs[lane].length:
                 columns[lane] = column_of(&matrix, states[lane], 0 if pack.solo else lane)
-        n = gather_odds(ring, job, pack, columns, filtered + t * row, work.odds)
+        if matrix.structure == JUMPS:
+            n = job.n_states
+            lay_jump_odds(
+                ring, &matrix.jumps, pack.solo, draws.state[0],
+                equal(pack.last_step, splat(first + t)), filtered + t * row, work.odds,
+            )
+        else:
+            n = gather_odds(ring, job, pack, columns, filtered + t * row, work.odds)
         top, running = peak_of(ring, work.odds, n, False), splat(0)
         for k in range(n):
             x = load(ring, work.odds + k, n)
@@ -199,7 +230,7 @@ cdef inline bint sample_block(
 ) noexcept nogil:
     cdef Py_ssize_t n_paths = job.output.n_columns, path = 0, lane
     cdef Draws draws
-    if job.forward.structure == STEPWISE and not load_moves(ring, job, work, pack, first, n_steps):
+    if is_loaded(&job.forward) and not load_moves(ring, job, work, pack, first, n_steps):
         return False
     draws.state = work.path_states
     while path < n_paths:

@@ -17,8 +17,8 @@ from hmmfast._kernels.elementary cimport (
 )
 from hmmfast._kernels.lookahead cimport Lookahead, fetch
 from hmmfast._kernels.vec cimport (
-    fill, from_bits, less, mask, max_across, no_lanes, splat, sum_across, to_bits, vec, vmax, vmin,
-    void_apart, where,
+    fill, from_bits, in_lane, less, mask, max_across, no_lanes, splat, sum_across, to_bits, vec,
+    vmax, vmin, void_apart, where,
 )
 
 
@@ -56,6 +56,10 @@ cdef inline Number zero(Ring* ring) noexcept nogil:
         return Number(splat(1), splat(-INFINITY))
     else:
         return Number(splat(-INFINITY), splat(0))
+
+
+cdef inline void zero_planes(Ring* ring, double* padding) noexcept nogil:
+    padding[0], padding[1] = in_lane(zero(ring).value, 0), in_lane(zero(ring).exponent, 0)
 
 
 cdef inline Number one(Ring* ring) noexcept nogil:

@@ -20,7 +20,7 @@ from hmmfast._kernels.semiring cimport (
     Number, Ring, Scaled, Wide, choose, is_positive, load, planes, plus, plus_across, reciprocal,
     store, tidy, times, to_probability, zero,
 )
-from hmmfast._kernels.transitions cimport STEPWISE, Matrix, propagate
+from hmmfast._kernels.transitions cimport Matrix, is_loaded, propagate
 from hmmfast._kernels.vec cimport (
     Count, Many, copy, equal, less, mask, size_of, splat, vec, vmin, void_apart, void_inlined,
     where,
@@ -63,8 +63,8 @@ cdef inline void_apart sweep_back(
     cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
         fetch(&work.ahead, a_step)
-        if Count is Many and matrix.structure == STEPWISE:
-            select_move(ring, work, pack, first + t, &matrix)
+        if Count is Many and is_loaded(&matrix):
+            select_move(ring, job, work, pack, first + t, &matrix)
         propagate(ring, count, &matrix, solo, w, beta)
         if first + t + 1 >= shortest:
             chosen = equal(pack.last_step, splat(first + t))
@@ -104,7 +104,7 @@ cdef inline bint smooth_block(
     Ring* ring, Count* count, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, Py_ssize_t kept, Number closing
 ) noexcept nogil:
-    if job.forward.structure == STEPWISE and not load_moves(ring, job, work, pack, first, n_steps):
+    if is_loaded(&job.forward) and not load_moves(ring, job, work, pack, first, n_steps):
         return False
     aim(&work.ahead, &job.output, pack, first, n_steps)
     sweep_back(

@@ -10,11 +10,12 @@ from libc.math cimport INFINITY
 from hmmfast._kernels.arrays cimport aim
 from hmmfast._kernels.blocks cimport load_moves, select_move, write_output
 from hmmfast._kernels.job cimport Job, Workspace, has_floor
+from hmmfast._kernels.jumps cimport Jumps, jumping, states_targets, weight_of
 from hmmfast._kernels.lookahead cimport fetch, share_of_rest
 from hmmfast._kernels.packs cimport Pack, solo_step
 from hmmfast._kernels.seams cimport seam_record, seam_within
 from hmmfast._kernels.semiring cimport MaxPlus
-from hmmfast._kernels.transitions cimport DENSE, STEPWISE, Column, Matrix, column_of
+from hmmfast._kernels.transitions cimport DENSE, JUMPS, Column, Matrix, column_of, is_loaded
 from hmmfast._kernels.vec cimport (
     LANES, Count, Many, One, any_lane, at_most, equal, from_bits, in_lane, ivec, less, look_up,
     mask, pick, splat, spread, states_of, to_bits, vec, vmax, void_apart, void_inlined, where, word,
@@ -128,6 +129,13 @@ cdef inline word best_source(
     return state
 
 
+cdef inline word best_last_source(
+    const double* delta, Py_ssize_t stride, Py_ssize_t n
+) noexcept nogil:
+    cdef double no_move = 0
+    return best_source(Column(n, &no_move, 0, NULL), delta, stride, True)
+
+
 cdef inline word* path_entry(
     const Workspace* work, const Pack* pack, Py_ssize_t n_steps, Py_ssize_t t, Py_ssize_t lane
 ) noexcept nogil:
@@ -142,7 +150,6 @@ cdef inline void_apart trace_singly(
 ) noexcept nogil:
     """One run at a time, for any matrix and layout."""
     cdef Py_ssize_t stride = 1 if pack.solo else LANES, n = job.n_states, t, lane
-    cdef double no_move = 0
     cdef Column column
     cdef word* states = <word*>work.carry
     cdef vec alive = where(possible, splat(1), splat(0))
@@ -151,12 +158,12 @@ cdef inline void_apart trace_singly(
     cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
         fetch(&work.ahead, a_step)
-        if matrix.structure == STEPWISE:
-            select_move(<MaxPlus*>NULL, work, pack, first + t, &matrix)
+        if is_loaded(&matrix):
+            select_move(<MaxPlus*>NULL, job, work, pack, first + t, &matrix)
         for lane in range(pack.n_runs):
             delta = <const double*>(deltas + t * job.layouts[pack.solo].width) + lane
             if first + t + 1 == pack.runs[lane].length:
-                states[lane] = best_source(Column(n, &no_move, 0, NULL), delta, stride, True)
+                states[lane] = best_last_source(delta, stride, n)
             elif first + t + 1 < pack.runs[lane].length:
                 if has_floor(job):  # any state may be the source, so look at the caller's matrix
                     column = Column(n, job.chain.trans.values + states[lane], n, NULL)
@@ -178,7 +185,6 @@ cdef inline void_apart trace_in_one_vec(
     cdef const vec* rows = job.forward.weights
     cdef vec* sources = work.predicted
     cdef word state = (<word*>work.carry)[0]
-    cdef double no_move = 0
     cdef Candidate best, other
     for t in range(n_steps):
         best = Candidate(spread(deltas[t], 0) + rows[0], state_number(0))
@@ -187,13 +193,53 @@ cdef inline void_apart trace_in_one_vec(
             best = better(other, best) if job.is_literal else better(best, other)
         sources[t] = best.state
     if first + n_steps == pack.longest:
-        sources[n_steps - 1] = state_number(
-            best_source(Column(n, &no_move, 0, NULL), <double*>(deltas + n_steps - 1), 1, True)
-        )
+        sources[n_steps - 1] = state_number(best_last_source(<double*>(deltas + n_steps - 1), 1, n))
     for t in range(n_steps - 1, -1, -1):
         state = (<word*>(sources + t))[state]
         path_entry(work, pack, n_steps, t, 0)[0] = state if possible else <word>-1
     (<word*>work.carry)[0] = state
+
+
+cdef inline void_apart trace_jumps(
+    const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps,
+    const vec* deltas, mask possible
+) noexcept nogil:
+    """A state was either kept, or reached by the one jump that is best for all states."""
+    cdef MaxPlus* ring = NULL
+    cdef Py_ssize_t n = job.n_states, width = job.layouts[pack.solo].width, t, i, lane
+    cdef Matrix matrix = job.forward
+    cdef const Jumps* jumps = &matrix.jumps
+    cdef vec state = work.carry[0], delta, number, kept, target
+    cdef const vec* row
+    cdef Candidate best
+    cdef mask is_last
+    cdef bint solo = pack.solo, is_kept = False
+    for t in range(n_steps - 1, -1, -1):
+        select_move(ring, job, work, pack, first + t, &matrix)
+        row, is_last = deltas + t * width, equal(pack.last_step, splat(first + t))
+        target = states_targets(ring, jumps, state, &number).value
+        if solo:  # most steps keep the state, and a vector's maximum shows that
+            i = (<word*>&state)[0]
+            kept = (<const double*>row)[i] + weight_of(ring, jumps, jumps.keep, i, True).value
+            is_kept = any_lane(less(jumping(ring, jumps, True, row).value + target, kept) & ~is_last)
+        best = Candidate(splat(-INFINITY), state_number(0))
+        for i in range(0 if is_kept else n):
+            delta = splat((<const double*>row)[i]) if solo else row[i]
+            delta += where(
+                equal(number, splat(i)), weight_of(ring, jumps, jumps.keep, i, solo).value,
+                weight_of(ring, jumps, jumps.leave, i, solo).value + target,
+            )
+            best = better(best, Candidate(delta, state_number(i)))
+        if solo and any_lane(is_last):
+            state = state_number(best_last_source(<const double*>row, 1, n))
+        elif any_lane(is_last):
+            state = where(is_last, best_last_state(row, n), best.state)
+        elif not is_kept:
+            state = best.state
+        delta = where(possible, state, state_number(-1))
+        for lane in range(pack.n_runs):
+            path_entry(work, pack, n_steps, t, lane)[0] = (<word*>&delta)[lane]
+    work.carry[0] = state
 
 
 cdef inline bint trace_block(
@@ -201,12 +247,14 @@ cdef inline bint trace_block(
     Py_ssize_t n_steps, Py_ssize_t kept, mask possible
 ) noexcept nogil:
     cdef Py_ssize_t i, t
-    if job.forward.structure == STEPWISE and not load_moves(
+    if is_loaded(&job.forward) and not load_moves(
         <MaxPlus*>NULL, job, work, pack, first, n_steps
     ):
         return False
     aim(&work.ahead, &job.output, pack, first, n_steps)
-    if Count is One and job.forward.structure == DENSE:
+    if Count is Many and job.forward.structure == JUMPS:
+        trace_jumps(job, work, pack, first, n_steps, work.filtered + kept, possible)
+    elif Count is One and job.forward.structure == DENSE:
         trace_in_one_vec(job, work, pack, first, n_steps, work.filtered + kept, any_lane(possible))
     elif job.forward.structure == DENSE and not pack.solo and not job.is_literal:
         trace_lanes(count, job, work, pack, first, n_steps, work.filtered + kept, possible)

@@ -5,6 +5,7 @@
 
 from libc.stdint cimport int32_t
 
+from hmmfast._kernels.jumps cimport Jumps, propagate_jumps
 from hmmfast._kernels.semiring cimport (
     MaxPlus, Number, Ring, Wide, broadcast, load, plus, store, times,
 )
@@ -17,7 +18,9 @@ from hmmfast._kernels.vec cimport (
 cdef enum Structure:
     DENSE
     SPARSE
-    STEPWISE                    # one matrix a step, read by lanes like any other data
+    # These are loaded block by block, and read by lanes like any other data.
+    STEPWISE                    # one matrix per step
+    JUMPS                       # see jumps.pxd
 
 cdef struct Matrix:
     Structure structure
@@ -33,6 +36,8 @@ cdef struct Matrix:
     # STEPWISE
     Py_ssize_t source_stride
     Py_ssize_t output_stride
+    # JUMPS
+    Jumps jumps
 
 cdef struct DenseLanes:
     char tag
@@ -90,6 +95,10 @@ cdef struct Column:
     const double* weights
     Py_ssize_t stride
     const int32_t* sources      # at a stride of LANES, or NULL for all states in order
+
+
+cdef inline bint is_loaded(const Matrix* matrix) noexcept nogil:
+    return matrix.structure >= STEPWISE
 
 
 cdef inline Column column_of(const Matrix* matrix, Py_ssize_t j, Py_ssize_t lane) noexcept nogil:
@@ -241,7 +250,9 @@ cdef inline void propagate_any(
     Ring* ring, const Matrix* matrix, bint solo, const vec* source, vec* out
 ) noexcept nogil:
     cdef Py_ssize_t n = matrix.n_states, first
-    if solo and matrix.structure == DENSE:
+    if matrix.structure == JUMPS:
+        propagate_jumps(ring, &matrix.jumps, solo, source, out)
+    elif solo and matrix.structure == DENSE:
         propagate_in_groups(ring, <DenseSolo*>NULL, matrix, source, out, vecs_for(n))
     elif solo and matrix.structure == SPARSE:
         propagate_singly(ring, <SparseSolo*>NULL, matrix, source, out, vecs_for(n))

@@ -18,7 +18,7 @@ from hmmfast._kernels.semiring cimport (
 )
 from hmmfast._kernels.smoothing cimport smooth_block
 from hmmfast._kernels.traceback cimport state_number, trace_block
-from hmmfast._kernels.transitions cimport DENSE, STEPWISE
+from hmmfast._kernels.transitions cimport DENSE, is_loaded
 from hmmfast._kernels.vec cimport (
     LANES, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, copy, equal, fill, in_lane,
     splat, vec, where,
@@ -125,7 +125,7 @@ cdef inline void run_both_ways(
 
 
 cdef inline bint is_one_vec(const Job* job, const Pack* pack) noexcept nogil:
-    return pack.solo and job.n_states <= LANES and job.forward.structure != STEPWISE
+    return pack.solo and job.n_states <= LANES and not is_loaded(&job.forward)
 
 
 cdef inline void run_unrolled(

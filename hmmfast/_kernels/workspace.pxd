@@ -7,10 +7,12 @@ from hmmfast._kernels.detours cimport bytes_per_path
 from hmmfast._kernels.families.given cimport read_given
 from hmmfast._kernels.family cimport ROW_TILE
 from hmmfast._kernels.job cimport (
-    COLLECT, ENUMERATE, EVALUATE, FORWARD, SAMPLE, SMOOTH, Job, Layout, Workspace, goes_back,
+    COLLECT, ENUMERATE, EVALUATE, FORWARD, SAMPLE, SMOOTH, STEPS, Job, Layout, Workspace,
+    goes_back,
 )
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, planes
-from hmmfast._kernels.transitions cimport SPARSE, STEPWISE
+from hmmfast._kernels.stays cimport jump_columns
+from hmmfast._kernels.transitions cimport JUMPS, SPARSE, STEPWISE
 from hmmfast._kernels.vec cimport LANES, clamp, vec, vecs_for
 from hmmfast._kernels.workers cimport checkpoint_size
 
@@ -31,10 +33,15 @@ cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept nogil:
     cdef double a_term = 3 if Ring is Wide else 0.6, a_state = 6 if Ring is Wide else 2
     cdef double by_lanes = 12 + a_term * n * n, solo
     if not job.from_table and Ring is not MaxPlus:
-        reading += 15 * n
+        reading += 15 * job.family.n_states
+    if job.emit_index != NULL:
+        reading += n + 10 * job.family.n_states
     if job.forward.structure == SPARSE:
         by_lanes = 30 + (a_term + 1) * LANES * job.forward.plane
         solo = (15 if width == 1 else 60) + (a_term + 1) * job.forward.plane
+    elif job.forward.structure == JUMPS:
+        reading += 0 if job.chain.is_steady else 20 * jump_columns(job)
+        by_lanes, solo = 40 + 3 * a_term * n, 70 + 3 * a_term * width
     elif job.forward.structure == STEPWISE:
         reading += 10 * n * n
         solo = 50 + n * n
@@ -52,7 +59,7 @@ cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept nogil:
         job.layouts[0].cycles, job.layouts[1].cycles = reading, reading / LANES
     elif job.task == ENUMERATE:
         job.layouts[0].cycles, job.layouts[1].cycles = INFINITY, 20 + 3 * n
-    elif job.forward.structure == SPARSE and n > MAX_SPARSE_BY_LANES:
+    elif job.forward.structure in (SPARSE, JUMPS) and n > MAX_SPARSE_BY_LANES:
         job.layouts[0].cycles = INFINITY
 
 
@@ -93,7 +100,7 @@ cdef inline Workspace* new_workspace(
     cdef const Layout* layout
     cdef Py_ssize_t solo, size, extra
     # With millions of states a row by lanes takes hundreds of MB, so no unused one is allocated.
-    cdef Py_ssize_t tile = 0 if job.family.evaluate == read_given else ROW_TILE
+    cdef Py_ssize_t tile = 0 if job.family.evaluate == read_given or job.emit_index else ROW_TILE
     for solo in range(2):
         layout = &job.layouts[solo]
         if longest[solo] == 0:
@@ -107,11 +114,16 @@ cdef inline Workspace* new_workspace(
         if layout.chunk < longest[solo] and goes_back(job):
             saved = max(saved, <double>(longest[solo] // layout.chunk) * checkpoint_size(size))
     cdef double by_lanes = (rows + tile) * n
-    cdef double spare = by_lanes * planes(ring) if longest[1] else 0
+    cdef double spare = by_lanes * planes(ring) if longest[1] or job.emit_index else 0
     cdef double densities = spare if job.wants_counts else 0
-    if Ring is Wide or job.task == FORWARD or job.task == EVALUATE or job.task == COLLECT:
+    if Ring is Wide or job.task in (FORWARD, EVALUATE, COLLECT) or job.by_column:
         densities = max(densities, by_lanes)
     cdef double moves = (rows * n + LANES) * n if job.forward.structure == STEPWISE else 0
+    cdef double encoded_moves = moves * planes(ring)
+    if job.forward.structure == JUMPS:  # a solo row is padded to whole vecs
+        moves = rows * (jump_columns(job) + LANES)
+        work.stays_size, encoded_moves = <Py_ssize_t>moves * planes(ring), 4 * moves * planes(ring)
+    cdef double columns = steps * planes(ring) * vecs_for(job.family.n_states)
 
     work.opening = <vec*>allocate(job.call, row, sizeof(vec))
     work.prior = <vec*>allocate(job.call, row, sizeof(vec))
@@ -122,6 +134,8 @@ cdef inline Workspace* new_workspace(
     work.predicted = <vec*>allocate(job.call, block, sizeof(vec))
     work.results = <vec*>allocate(job.call, block, sizeof(vec))
     work.levels = <vec*>allocate(job.call, steps, sizeof(vec))
+    work.gains = <vec*>allocate(job.call, steps * (job.task == STEPS), sizeof(vec))
+    work.columns = <vec*>allocate(job.call, columns if job.emit_index else 0, sizeof(vec))
     work.densities = <vec*>allocate(job.call, densities, sizeof(vec))
     work.shifts = <vec*>allocate(job.call, rows + ROW_TILE, sizeof(vec))
     work.spare[0] = <vec*>allocate(job.call, spare, sizeof(vec))
@@ -130,7 +144,7 @@ cdef inline Workspace* new_workspace(
         job.call, (rows + tile) * max(job.family.scratch_per_row, n + 4), sizeof(vec)
     )
     work.plain_moves = <vec*>allocate(job.call, moves, sizeof(vec))
-    work.moves = <vec*>allocate(job.call, moves * planes(ring), sizeof(vec))
+    work.moves = <vec*>allocate(job.call, encoded_moves, sizeof(vec))
     work.tolls = <vec*>allocate(job.call, rows + ROW_TILE, sizeof(vec))
     work.checkpoints = <char*>allocate(job.call, saved, 1)
     work.odds = <vec*>allocate(job.call, n * planes(ring) * (job.task == SAMPLE), sizeof(vec))
@@ -139,4 +153,5 @@ cdef inline Workspace* new_workspace(
     elif job.task == ENUMERATE:
         work.path_states = <vec*>allocate(job.call, job.output.n_columns, bytes_per_path())
     work.is_caller, work.ahead.next, work.ahead.stop, work.ahead.credit = is_caller, 0, 0, 0
+    work.n_moves = 0
     return work

@@ -87,6 +87,28 @@ class Methods(ABC):
         """
         return engine.score(*self._problem(self._batch(X, lengths)), self.n_threads)
 
+    def score_steps(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
+        """Compute log P(x_t given the observations before t). The arguments are those of `score`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), or a list for a list
+            They add up to `score`, and are ``-inf`` from where a sequence turns impossible.
+        """
+        batch = self._batch(X, lengths)
+        return batch.split(engine.score_steps(*self._problem(batch), self.n_threads)[1])
+
+    def log_emissions(self, X: Observations, lengths: ArrayLike | None = None) -> Any:
+        """Compute log P(x_t given state), the functions' `log_emit`. The arguments are `score`'s.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components), or a list for a list
+        """
+        batch = self._batch(X, lengths)
+        _, emitter, emitted = self._problem(batch)
+        return batch.split(engine.log_emissions(emitter, emitted, self.n_threads))
+
     def score_samples(self, X: Observations, lengths: ArrayLike | None = None) -> tuple[float, Any]:
         """Compute `score` and `predict_proba` in one pass. The arguments are those of `score`.
 
