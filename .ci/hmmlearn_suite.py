@@ -66,7 +66,7 @@ def run(mode, arguments):
         sys.exit("This needs hmmlearn's tests: pip install hmmlearn==0.3.3")
     folder, is_like = Path(spec.origin).parent, mode == "like_hmmlearn"
     hmmfast.install_as_hmmlearn(like_hmmlearn=is_like)
-    sys.modules["hmmlearn"].__path__.append(str(folder))  # where hmmlearn.tests is found
+    importlib.import_module("hmmlearn").__path__.append(str(folder))  # to find hmmlearn.tests
     os.environ.setdefault("HMMLEARN_SEED", "0")  # a few of the tests fail by chance
     print(f"hmmlearn's tests: {mode}", flush=True)
     options = ["-q", "--disable-warnings", "-p", "no:cacheprovider", "--rootdir", str(folder)]

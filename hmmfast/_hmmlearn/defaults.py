@@ -1,5 +1,6 @@
 """Settings that were left alone, and which of the estimators' methods are the library's own."""
 
+import os
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
@@ -11,6 +12,8 @@ from hmmfast._kernels.attributes import default_hooks
 Class = TypeVar("Class", bound=type)
 
 _classes: list[type] = []
+# `hmmfast run` sets this. A worker that is sent one of the classes never imports hmmlearn.
+_is_like_hmmlearn = os.environ.get("HMMFAST_LIKE_HMMLEARN") == "1"
 
 
 class Default:
@@ -40,16 +43,26 @@ def built_in(module: str | None = None) -> Callable[[Class], Class]:
         default_hooks.update(m for m in vars(cls).values() if isinstance(m, FunctionType))
         cls.__module__ = module or cls.__module__
         _classes.append(cls)
+        _apply_like_hmmlearn(cls)
         return cls
 
     return register
 
 
 def set_like_hmmlearn(value: bool) -> None:
-    """Change the default in every constructor, and for pickles that have no such setting."""
+    """Change the default in every constructor, and for pickles that have no such setting.
+
+    Classes that are not loaded yet get it when they are.
+    """
+    global _is_like_hmmlearn
+    _is_like_hmmlearn = bool(value)
     for cls in _classes:
-        defaults: Any = getattr(vars(cls).get("__init__"), "__kwdefaults__", None) or {}
-        if "like_hmmlearn" in defaults:
-            defaults["like_hmmlearn"] = bool(value)
-        if "like_hmmlearn" in vars(cls):
-            cls.like_hmmlearn = bool(value)  # type: ignore[attr-defined]
+        _apply_like_hmmlearn(cls)
+
+
+def _apply_like_hmmlearn(cls: type) -> None:
+    defaults: Any = getattr(vars(cls).get("__init__"), "__kwdefaults__", None) or {}
+    if "like_hmmlearn" in defaults:
+        defaults["like_hmmlearn"] = _is_like_hmmlearn
+    if "like_hmmlearn" in vars(cls):
+        cls.like_hmmlearn = _is_like_hmmlearn  # type: ignore[attr-defined]
