@@ -11,6 +11,8 @@ from hmmfast import _process
 
 # Asked before the kernels load OpenMP themselves. See _stay_on_one_thread.
 _INHERITED_OPENMP = _process.may_have_inherited_openmp()
+#: Asked first too, since with OMP_PROC_BIND set, loading OpenMP pins this thread to one core.
+CORES_AT_START = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
 
 try:
     from hmmfast._kernels import cpu

@@ -17,6 +17,18 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"hmmfast: error: {message} (see {self.prog} --help)\n")
 
 
+class _CommandLine(argparse.Action):
+    """Takes all the remaining words, of which there must be one."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: Any, words: Any, option: Any = None
+    ) -> None:
+        words = words[1:] if words[:1] == ["--"] else words
+        if not words or not words[0]:
+            parser.error("give a command to run, such as: hmmfast run python script.py")
+        setattr(namespace, self.dest, words)
+
+
 def _states(text: str) -> range:
     found = re.fullmatch(r"([1-9]\d*)(?:[-–](\d+))?", text)
     if not found or not (states := range(int(found[1]), int(found[2] or found[1]) + 1)):
@@ -116,4 +128,15 @@ def parser() -> argparse.ArgumentParser:
     summary = "describe a model, or this installation"
     info = commands.add_parser("info", help=summary, description=summary.capitalize() + ".")
     info.add_argument("model", nargs="?", **model_file)
+
+    summary = "run a command whose Python processes get hmmfast when they import hmmlearn"
+    add = commands.add_parser(
+        "run", help=summary, description=f"R{summary[1:]}.",
+        usage="%(prog)s [-h] [--like-hmmlearn] COMMAND...",
+    ).add_argument  # fmt: skip
+    add("--like-hmmlearn", action="store_true", help="make hmmlearn's own fit the default")
+    add(
+        "words", nargs=argparse.REMAINDER, action=_CommandLine, metavar="COMMAND",
+        help="a program and its arguments, such as: python script.py",
+    )  # fmt: skip
     return top
