@@ -55,6 +55,7 @@ else:
 __all__ = ["AVAILABLE", "__version__", "kernels", "load_kernels", "show_config", "thread_count"]
 
 
+_IS_PINNED = CORES_AT_START is not None and os.sched_getaffinity(0) != CORES_AT_START
 _QUOTA = _process.cpu_quota()
 _may_start_threads = cpu.has_openmp() and not _INHERITED_OPENMP
 
@@ -80,7 +81,7 @@ def thread_count(n_threads: int | None = None) -> int:
         return 1
     if n_threads is not None:
         return n_threads
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
+    cores = math.inf if CORES_AT_START is None else len(CORES_AT_START if _IS_PINNED else os.sched_getaffinity(0))
     return int(min(cpu.openmp_threads(), cores, _QUOTA))
 
 

@@ -8,8 +8,8 @@ from hmmfast._kernels.elementary cimport vlog
 from hmmfast._kernels.lookahead cimport Lookahead
 from hmmfast._kernels.packs cimport Pack, Run, Window
 from hmmfast._kernels.vec cimport (
-    LANES, equal, less, load_first, splat, store_between, transpose, vec, vecs_for, void_apart,
-    where,
+    LANES, equal, less, load_first, prefetch, splat, store_between, transpose, vec, vecs_for,
+    void_apart, where,
 )
 
 
@@ -83,6 +83,11 @@ cdef inline char* row_address(const Array* array, const Run* run, Py_ssize_t ste
     )
 
 
+cdef inline bint runs_along_time(const Array* array) noexcept nogil:
+    """Whether time is the fastest axis of several columns, as in Fortran order."""
+    return array.n_columns > 1 and 0 < array.row_stride < array.column_stride
+
+
 cdef inline void aim(
     Lookahead* ahead, const Array* array, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
@@ -90,7 +95,7 @@ cdef inline void aim(
     cdef Py_ssize_t n_bytes, lane
     ahead.next = ahead.stop = ahead.credit = 0
     if (
-        pack == NULL or array.data == NULL or array.backwards
+        pack == NULL or array.data == NULL or array.backwards or runs_along_time(array)
         or not 0 < array.row_stride <= 8 * array.n_columns
     ):
         return
@@ -102,6 +107,9 @@ cdef inline void aim(
         ahead.lanes[lane] += lane * n_bytes if pack.solo else 0
     ahead.stop = n_bytes + 63
 
+
+cdef enum:
+    STRANDS_AHEAD = 2
 
 cdef struct Strands:
     # A window of an array as `count` evenly spaced strands in each lane: all its numbers in one
@@ -241,7 +249,7 @@ cdef inline void_apart read_lanes(
     """out[row * n_columns + column] as doubles, and zeros where a lane has no such row."""
     cdef Strands strands
     cdef const double* lanes[LANES]
-    cdef Py_ssize_t strand, lane
+    cdef Py_ssize_t strand, lane, i
     cdef char* first
     find_strands(&strands, array, window)
     cdef bint direct = array.dtype == FLOAT64 and strands.stride == sizeof(double)
@@ -249,7 +257,10 @@ cdef inline void_apart read_lanes(
         for lane in range(LANES):
             first = strands.first[lane] + strand * array.column_stride
             lanes[lane] = <double*>first if direct else <double*>staging + lane * strands.length
-            if not direct:
+            if direct and strand + STRANDS_AHEAD < strands.count:  # too many for the hardware
+                for i in range(0, strands.stop[lane] + 7, 8):
+                    prefetch(first + STRANDS_AHEAD * array.column_stride + i * sizeof(double))
+            elif not direct:
                 widen_any(
                     array.dtype, first, strands.stride, strands.stop[lane], <double*>lanes[lane]
                 )

@@ -7,7 +7,7 @@
 from hmmfast._kernels.arrays cimport write_lanes
 from hmmfast._kernels.blocks cimport results_by_lanes
 from hmmfast._kernels.job cimport Job, Workspace
-from hmmfast._kernels.jumps cimport Jumps, jumping, target_of, weight_of
+from hmmfast._kernels.jumps cimport Jumps, add_jumps, target_of, weight_of
 from hmmfast._kernels.packs cimport (
     OWN_MOVES, OWN_STEPS, Pack, Window, by_lanes, is_all_owned, open_window,
 )
@@ -97,7 +97,8 @@ cdef inline void count_jumps(
     const vec* w, double* counts
 ) noexcept nogil:
     """Write each step's expected stays, and add up the jumps into each state."""
-    cdef Py_ssize_t n = job.n_states, row = n * planes(ring), given = job.chain.moves.n_columns, t, j
+    cdef Py_ssize_t n = job.n_states, row = n * planes(ring), t, j
+    cdef Py_ssize_t given = job.chain.moves.n_columns
     cdef Jumps jumps = job.forward.jumps
     cdef vec* arrivals = work.scratch
     cdef Number shared, after, joint
@@ -105,7 +106,7 @@ cdef inline void count_jumps(
     fill(work.plain_moves, window.n_rows * given, 0)
     for t in range(window.n_rows):
         select_stays(ring, job, work, t, False, &jumps)
-        shared = jumping(ring, &jumps, False, alpha + t * row)
+        add_jumps(ring, &jumps, False, alpha + t * row, &shared)
         for j in range(n):
             after = load(ring, w + t * row + j, n)
             joint = times(ring, shared, times(ring, target_of(ring, &jumps, j), after))

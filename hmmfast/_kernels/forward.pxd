@@ -26,9 +26,9 @@ from hmmfast._kernels.semiring cimport (
 )
 from hmmfast._kernels.transitions cimport Matrix, is_loaded, propagate
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, any_lane, at_most, copy, equal, from_bits, in_lane, ivec, lane_numbers, less,
-    load_strided, mask, max_across, no_lanes, size_of, splat, to_bits, vabs, vec, vecs_for, vmax,
-    vmin, void_apart, void_inlined, where,
+    LANES, Count, Many, any_lane, at_most, copy, equal, from_bits, in_lane, ivec, lane_numbers,
+    less, load_strided, mask, max_across, no_lanes, size_of, splat, to_bits, vabs, vec, vecs_for,
+    vmax, vmin, void_apart, void_inlined, where,
 )
 
 
@@ -204,8 +204,8 @@ cdef inline void_apart sweep(
             if rescales:
                 emission[j] *= shift
             absorb(ring, prior + j, emission + j, alpha + j, width)
-        # The start is a prior too, but only log alpha would show that it was flushed.
-        if Ring is Scaled and (first + t > 0 or job.task == FORWARD):
+        # The start is a prior too, but only log alpha or log beta would show that it was flushed.
+        if Ring is Scaled and (first + t > 0 or job.task == FORWARD or job.task == BACKWARD):
             cursor.lowest = where(at_most(splat(0), steps_left), lowest, cursor.lowest)
         if Ring is MaxPlus:  # all scores have drifted only if the first has
             wants_peak = floored or any_lane(less(drift, vabs(alpha[0])))

@@ -11,7 +11,7 @@ from hmmfast._kernels.semiring cimport (
     Number, Ring, Wide, broadcast, load, plus, plus_across, store, times, zero,
 )
 from hmmfast._kernels.vec cimport (
-    LANES, from_bits, gather, splat, to_bits, vec, vecs_for, void_apart, word,
+    LANES, from_bits, gather, splat, to_bits, vec, vecs_for, void_apart, void_inlined, word,
 )
 
 
@@ -58,53 +58,62 @@ cdef inline Number states_targets(
 
 
 cdef inline Number entry(
-    Ring* ring, const Jumps* jumps, bint is_target, Number leave, Py_ssize_t j, Py_ssize_t width,
-    bint solo
+    Ring* ring, const Jumps* jumps, bint is_target, Py_ssize_t j, Py_ssize_t width, bint solo
 ) noexcept nogil:
     """Vec j of the target or of leave, in the pack's layout."""
     if is_target:
         return load(ring, jumps.target + j, width) if solo else target_of(ring, jumps, j)
-    return load(ring, jumps.leave + j, width) if jumps.per_state else leave
+    if jumps.per_state:
+        return load(ring, jumps.leave + j, width)
+    return weight_of(ring, jumps, jumps.leave, 0, solo)
 
 
-cdef inline Number jumping(
-    Ring* ring, const Jumps* jumps, bint solo, const vec* source
+cdef inline void_inlined add_jumps(
+    Ring* ring, const Jumps* jumps, bint solo, const vec* source, Number* shared
 ) noexcept nogil:
-    """The sum over the sources that all jumps share."""
+    """The sum over the sources that all jumps have in common."""
     cdef Py_ssize_t width = vecs_for(jumps.n_states) if solo else jumps.n_states, j, u
-    cdef Number leave = weight_of(ring, jumps, jumps.leave, 0, solo)
     cdef Number sums[4]
+    cdef Number weight
     for u in range(4):
         sums[u] = zero(ring)
-    for j in range(0, width, 4):
+    for j in range(0, width - 3, 4):
         for u in range(4):
-            if j + u < width:
-                sums[u] = plus(
-                    ring, sums[u],
-                    times(
-                        ring, load(ring, source + j + u, width),
-                        entry(ring, jumps, jumps.transposed, leave, j + u, width, solo),
-                    ),
-                )
+            weight = entry(ring, jumps, jumps.transposed, j + u, width, solo)
+            sums[u] = plus(ring, sums[u], times(ring, load(ring, source + j + u, width), weight))
+    for j in range(width & -4, width):
+        weight = entry(ring, jumps, jumps.transposed, j, width, solo)
+        sums[0] = plus(ring, sums[0], times(ring, load(ring, source + j, width), weight))
     sums[0] = plus(ring, plus(ring, sums[0], sums[1]), plus(ring, sums[2], sums[3]))
-    return plus_across(ring, sums[0]) if solo else sums[0]
+    shared[0] = plus_across(ring, sums[0]) if solo else sums[0]
 
 
-cdef inline void_apart propagate_jumps(
-    Ring* ring, const Jumps* given, bint solo, const vec* source, vec* out
+cdef inline void_inlined step_jumps(
+    Ring* ring, const Jumps* given, bint per_state, bint solo, const vec* source, vec* out
 ) noexcept nogil:
     cdef Jumps jumps = given[0]  # a copy, which the stores can't be taken to change
     cdef Py_ssize_t width = vecs_for(jumps.n_states) if solo else jumps.n_states, j
-    cdef Number shared = jumping(ring, &jumps, solo, source), arriving
-    cdef Number keep = weight_of(ring, &jumps, jumps.keep, 0, solo)
-    cdef Number leave = weight_of(ring, &jumps, jumps.leave, 0, solo)
+    cdef Number shared, arriving, keep
+    jumps.per_state = per_state
+    keep = weight_of(ring, &jumps, jumps.keep, 0, solo)
+    add_jumps(ring, &jumps, solo, source, &shared)
     for j in range(width):
-        if jumps.per_state:
+        if per_state:
             keep = load(ring, jumps.keep + j, width)
-        arriving = times(
-            ring, shared, entry(ring, &jumps, not jumps.transposed, leave, j, width, solo)
-        )
+        arriving = times(ring, shared, entry(ring, &jumps, not jumps.transposed, j, width, solo))
         store(
             ring, out + j, width,
             plus(ring, times(ring, load(ring, source + j, width), keep), arriving),
         )
+
+
+cdef inline void_apart propagate_jumps(
+    Ring* ring, const Jumps* jumps, bint solo, const vec* source, vec* out
+) noexcept nogil:
+    """The common case, of one weight for all states, is compiled for each layout."""
+    if jumps.per_state:
+        step_jumps(ring, jumps, True, solo, source, out)
+    elif solo:
+        step_jumps(ring, jumps, False, True, source, out)
+    else:
+        step_jumps(ring, jumps, False, False, source, out)

@@ -32,10 +32,12 @@ cdef inline Column column_at(
     cdef Py_ssize_t n = job.n_states, stride = job.chain.moves.column_stride, i
     cdef double* weights = <double*>work.prior
     cdef const char* row = row_address(&job.chain.moves, run, step)
+    cdef double jump
     if job.chain.has_jumps:
         widen_any(job.chain.moves.dtype, row, stride * (job.chain.moves.n_columns > 1), n, weights)
         for i in range(n):
-            weights[i] = (i == state) * weights[i] + (1 - weights[i]) * job.chain.trans.values[state]
+            jump = (1 - weights[i]) * job.chain.trans.values[state]
+            weights[i] = jump + (i == state) * weights[i]
     else:
         widen_any(job.chain.moves.dtype, row + state * stride, n * stride, n, weights)
     for i in range(0 if job.chain.trans.is_log else n):

@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, log
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from hmmfast._kernels.call cimport allocate, goes_on
+from hmmfast._kernels.call cimport RUNNING, allocate, goes_on
 from hmmfast._kernels.job cimport BACKWARD, DECODE, FORWARD, SAMPLE, SMOOTH, Job, Weights
 from hmmfast._kernels.jumps cimport Jumps
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide, encode, planes
@@ -153,20 +153,24 @@ cdef inline bint align_padding(
     return True
 
 
-cdef inline void prepare_sparse(
-    Ring* ring, Job* job, Entries entries, bint transposed, Matrix* matrix
+cdef inline void lay_slices(
+    Ring* ring, Job* job, Entries entries, bint transposed, const int32_t* renamed,
+    Py_ssize_t n_outputs, Matrix* matrix
 ) noexcept nogil:
+    """`renamed`, if given, has each output's place in this matrix, or -1 to leave it out."""
     cdef Weights weights = job.chain.trans
     cdef const int32_t* outputs = entries.rows if transposed else entries.columns
     cdef const int32_t* inputs = entries.columns if transposed else entries.rows
-    cdef Py_ssize_t width = vecs_for(job.n_states), e, j, at
+    cdef Py_ssize_t width = vecs_for(n_outputs), e, j, at
     cdef Py_ssize_t* used = <Py_ssize_t*>allocate(job.call, width * LANES, sizeof(Py_ssize_t))
     cdef Py_ssize_t* slices = <Py_ssize_t*>allocate(job.call, width + 1, sizeof(Py_ssize_t))
     if not goes_on(job.call, 5 * entries.count):
         return
     memset(used, 0, width * LANES * sizeof(Py_ssize_t))
     for e in range(entries.count):
-        used[outputs[e]] += 1
+        j = renamed[outputs[e]] if renamed else outputs[e]
+        if j >= 0:
+            used[j] += 1
     slices[0] = 0
     for j in range(width):
         slices[j + 1] = slices[j] + 1
@@ -189,7 +193,9 @@ cdef inline void prepare_sparse(
     for e in range(entries.count):
         if e & 0xffff == 0 and not goes_on(job.call, 5e5):
             return
-        j = outputs[e]
+        j = renamed[outputs[e]] if renamed else outputs[e]
+        if j < 0:
+            continue
         at = (slices[j // LANES] + used[j]) * LANES + j % LANES
         used[j] += 1
         sources[at], places[at] = inputs[e], entries.places[e] if entries.places else e
@@ -199,7 +205,37 @@ cdef inline void prepare_sparse(
     matrix.structure, matrix.weights, matrix.plane = SPARSE, terms, size
     matrix.slices, matrix.sources = slices, sources
     matrix.consecutive, matrix.entries = consecutive, places
+    matrix.n_states, matrix.n_hubs = job.n_states, 0
     encode_in_place(ring, job, weights.is_log, job.move_shift, terms, size)
+
+
+cdef inline void prepare_sparse(
+    Ring* ring, Job* job, Entries entries, bint transposed, Matrix* matrix
+) noexcept nogil:
+    """Where three quarters of the terms would be padding, the hubs are also laid out apart."""
+    cdef Py_ssize_t n = job.n_states, n_hubs = 0, e, j
+    lay_slices(ring, job, entries, transposed, NULL, n, matrix)
+    if job.call.verdict != RUNNING or matrix.plane * LANES < 4 * (entries.count + LANES * LANES):
+        return
+    cdef int32_t* places = <int32_t*>allocate(job.call, 3 * n, sizeof(int32_t))
+    cdef Matrix* parts = <Matrix*>allocate(job.call, 2, sizeof(Matrix))
+    if job.call.verdict != RUNNING:
+        return
+    cdef int32_t* hub_places = places + n
+    cdef int32_t* hubs = places + 2 * n
+    memset(places, 0, n * sizeof(int32_t))
+    for e in range(entries.count):
+        places[entries.rows[e] if transposed else entries.columns[e]] += 1
+    for j in range(n):
+        if places[j] > 2 + 2 * entries.count // n:
+            places[j], hub_places[j], hubs[n_hubs] = -1, n_hubs, j
+            n_hubs += 1
+        else:
+            places[j], hub_places[j] = j, -1
+    if n_hubs:
+        lay_slices(ring, job, entries, transposed, places, n, parts)
+        lay_slices(ring, job, entries, transposed, hub_places, n_hubs, parts + 1)
+        matrix.parts, matrix.hubs, matrix.n_hubs = parts, hubs, n_hubs
 
 
 cdef inline Entries find_entries(Job* job) noexcept nogil:

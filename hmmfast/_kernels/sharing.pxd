@@ -11,8 +11,8 @@ from hmmfast._kernels.job cimport Job, Workspace
 from hmmfast._kernels.packs cimport Pack, Window, to_solo
 from hmmfast._kernels.semiring cimport Ring, planes, zero_planes
 from hmmfast._kernels.vec cimport (
-    LANES, at_most, fill, from_bits, gather, ivec, lane_numbers, less, load_indices, mask, pick,
-    pick_from_two, splat, to_bits, vec, vecs_for, void_apart, where,
+    LANES, at_most, fill, from_bits, gather, in_lane, ivec, lane_numbers, less, load_indices, mask,
+    pick, pick_from_two, splat, to_bits, vec, vecs_for, void_apart, where,
 )
 
 
@@ -127,4 +127,4 @@ cdef inline void_apart write_by_column(
             if window.start[lane] <= t < window.stop[lane]:
                 row = row_address(&job.output, window.runs[lane], window.step[lane] + t)
                 for k in range(n):
-                    (<double*>(row + job.family.chosen[k] * stride))[0] = (<double*>(sums + k))[lane]
+                    (<double*>(row + job.family.chosen[k] * stride))[0] = in_lane(sums[k], lane)

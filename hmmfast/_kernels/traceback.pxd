@@ -6,19 +6,22 @@
 # Ties go to the lowest state at the last step, and to the highest before it.
 
 from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
 
 from hmmfast._kernels.arrays cimport aim
 from hmmfast._kernels.blocks cimport load_moves, select_move, write_output
 from hmmfast._kernels.job cimport Job, Workspace, has_floor
-from hmmfast._kernels.jumps cimport Jumps, jumping, states_targets, weight_of
+from hmmfast._kernels.jumps cimport Jumps, add_jumps, states_targets, weight_of
 from hmmfast._kernels.lookahead cimport fetch, share_of_rest
 from hmmfast._kernels.packs cimport Pack, solo_step
 from hmmfast._kernels.seams cimport seam_record, seam_within
-from hmmfast._kernels.semiring cimport MaxPlus
+from hmmfast._kernels.semiring cimport MaxPlus, Number
+from hmmfast._kernels.stays cimport select_stays
 from hmmfast._kernels.transitions cimport DENSE, JUMPS, Column, Matrix, column_of, is_loaded
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, One, any_lane, at_most, equal, from_bits, in_lane, ivec, less, look_up,
-    mask, pick, splat, spread, states_of, to_bits, vec, vmax, void_apart, void_inlined, where, word,
+    LANES, Count, Many, One, any_lane, at_most, equal, from_bits, gather, in_lane, ivec, less,
+    look_up, mask, pick, splat, spread, states_of, to_bits, vec, vmax, void_apart, void_inlined,
+    where, word,
 )
 
 
@@ -200,45 +203,59 @@ cdef inline void_apart trace_in_one_vec(
     (<word*>work.carry)[0] = state
 
 
+cdef inline vec entries_at(const vec* row, vec states, bint solo) noexcept nogil:
+    """Each lane's entry of a row, for its own state."""
+    cdef int32_t index[LANES]
+    cdef Py_ssize_t lane
+    if solo:
+        return splat((<const double*>row)[(<word*>&states)[0]])
+    for lane in range(LANES):
+        index[lane] = <int32_t>((<word*>&states)[lane] * LANES + lane)
+    return gather(<const double*>row, index)
+
+
 cdef inline void_apart trace_jumps(
     const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps,
     const vec* deltas, mask possible
 ) noexcept nogil:
     """A state was either kept, or reached by the one jump that is best for all states."""
     cdef MaxPlus* ring = NULL
-    cdef Py_ssize_t n = job.n_states, width = job.layouts[pack.solo].width, t, i, lane
-    cdef Matrix matrix = job.forward
-    cdef const Jumps* jumps = &matrix.jumps
-    cdef vec state = work.carry[0], delta, number, kept, target
+    cdef Py_ssize_t n = job.n_states, width = job.layouts[pack.solo].width, t, i
+    cdef Jumps jumps = job.forward.jumps
+    cdef vec state = work.carry[0], delta, number, kept
+    cdef vec target = states_targets(ring, &jumps, state, &number).value
     cdef const vec* row
     cdef Candidate best
-    cdef mask is_last
-    cdef bint solo = pack.solo, is_kept = False
+    cdef Number shared
+    cdef mask is_last, is_inside
+    cdef bint solo = pack.solo
     for t in range(n_steps - 1, -1, -1):
-        select_move(ring, job, work, pack, first + t, &matrix)
+        select_stays(ring, job, work, t, solo, &jumps)
         row, is_last = deltas + t * width, equal(pack.last_step, splat(first + t))
-        target = states_targets(ring, jumps, state, &number).value
-        if solo:  # most steps keep the state, and a vector's maximum shows that
-            i = (<word*>&state)[0]
-            kept = (<const double*>row)[i] + weight_of(ring, jumps, jumps.keep, i, True).value
-            is_kept = any_lane(less(jumping(ring, jumps, True, row).value + target, kept) & ~is_last)
-        best = Candidate(splat(-INFINITY), state_number(0))
-        for i in range(0 if is_kept else n):
-            delta = splat((<const double*>row)[i]) if solo else row[i]
-            delta += where(
-                equal(number, splat(i)), weight_of(ring, jumps, jumps.keep, i, solo).value,
-                weight_of(ring, jumps, jumps.leave, i, solo).value + target,
-            )
-            best = better(best, Candidate(delta, state_number(i)))
-        if solo and any_lane(is_last):
-            state = state_number(best_last_source(<const double*>row, 1, n))
-        elif any_lane(is_last):
-            state = where(is_last, best_last_state(row, n), best.state)
-        elif not is_kept:
+        is_inside = less(splat(first + t), pack.last_step) & possible
+        kept = entries_at(row, state, solo) + (
+            entries_at(jumps.keep, state, solo) if jumps.per_state
+            else weight_of(ring, &jumps, jumps.keep, 0, solo).value
+        )
+        add_jumps(ring, &jumps, solo, row, &shared)
+        if any_lane(is_last | (is_inside & at_most(kept, shared.value + target))):  # which is rare
+            best = Candidate(splat(-INFINITY), state_number(0))
+            for i in range(n):
+                delta = splat((<const double*>row)[i]) if solo else row[i]
+                delta += weight_of(ring, &jumps, jumps.leave, i, solo).value
+                delta = where(equal(number, splat(i)), kept, delta + target)
+                best = better(best, Candidate(delta, state_number(i)))
             state = best.state
+            if solo and any_lane(is_last):
+                state = state_number(best_last_source(<const double*>row, 1, n))
+            elif any_lane(is_last):
+                state = where(is_last, best_last_state(row, n), state)
+            target = states_targets(ring, &jumps, state, &number).value
         delta = where(possible, state, state_number(-1))
-        for lane in range(pack.n_runs):
-            path_entry(work, pack, n_steps, t, lane)[0] = (<word*>&delta)[lane]
+        if solo:
+            path_entry(work, pack, n_steps, t, 0)[0] = (<word*>&delta)[0]
+        else:
+            work.results[t] = delta
     work.carry[0] = state
 
 

@@ -7,11 +7,12 @@ from libc.stdint cimport int32_t
 
 from hmmfast._kernels.jumps cimport Jumps, propagate_jumps
 from hmmfast._kernels.semiring cimport (
-    MaxPlus, Number, Ring, Wide, broadcast, load, plus, store, times,
+    MaxPlus, Number, Ring, Wide, broadcast, load, plus, store, times, zero,
 )
 from hmmfast._kernels.vec cimport (
-    LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather, ivec,
-    load_indices, load_strided, pick, size_of, spread, vec, vecs_for, void_apart, void_inlined,
+    LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather,
+    in_lane, ivec, load_indices, load_strided, pick, size_of, spread, vec, vecs_for, void_apart,
+    void_inlined,
 )
 
 
@@ -33,6 +34,11 @@ cdef struct Matrix:
     const int32_t* sources      # LANES a term
     const char* consecutive     # a term's sources are neighbours, as in a band
     const Py_ssize_t* entries   # LANES a term: the place in the caller's matrix, or -1 for padding
+    # A hub is a state with far more sources than its neighbours, which would pad them all. The
+    # solo layout takes a matrix with hubs as two: the other outputs, and the hubs side by side.
+    const Matrix* parts
+    const int32_t* hubs
+    Py_ssize_t n_hubs
     # STEPWISE
     Py_ssize_t source_stride
     Py_ssize_t output_stride
@@ -241,9 +247,30 @@ cdef inline void_apart propagate_in_groups(
 cdef inline void propagate_singly(
     Ring* ring, Form* form, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t width
 ) noexcept nogil:
+    cdef Matrix own = matrix[0]  # a copy, which the stores can't be taken to change
     cdef Py_ssize_t first
     for first in range(width):
-        accumulate(ring, form, <One*>NULL, matrix, matrix.n_states, source, out, width, first)
+        accumulate(ring, form, <One*>NULL, &own, own.n_states, source, out, width, first)
+
+
+cdef inline void_apart propagate_with_hubs(
+    Ring* ring, const Matrix* matrix, const vec* source, vec* out
+) noexcept nogil:
+    cdef Py_ssize_t width = vecs_for(matrix.n_states), s, k, u
+    cdef const Matrix* hubs = matrix.parts + 1
+    cdef SparseSolo* form = NULL
+    cdef Number x
+    cdef double* to
+    propagate_singly(ring, form, matrix.parts, source, out, width)
+    for s in range(vecs_for(matrix.n_hubs)):
+        x = zero(ring)
+        for k in range(hubs.slices[s], hubs.slices[s + 1]):
+            x = plus(ring, x, term(ring, form, hubs, 0, source, width, s, 0, k))
+        for u in range(min(<int>LANES, matrix.n_hubs - s * LANES)):
+            to = <double*>out + matrix.hubs[s * LANES + u]
+            to[0] = in_lane(x.value, u)
+            if Ring is Wide:
+                to[width * LANES] = in_lane(x.exponent, u)
 
 
 cdef inline void propagate_any(
@@ -254,6 +281,8 @@ cdef inline void propagate_any(
         propagate_jumps(ring, &matrix.jumps, solo, source, out)
     elif solo and matrix.structure == DENSE:
         propagate_in_groups(ring, <DenseSolo*>NULL, matrix, source, out, vecs_for(n))
+    elif solo and matrix.structure == SPARSE and matrix.n_hubs:
+        propagate_with_hubs(ring, matrix, source, out)
     elif solo and matrix.structure == SPARSE:
         propagate_singly(ring, <SparseSolo*>NULL, matrix, source, out, vecs_for(n))
     elif solo:
