@@ -41,6 +41,11 @@ def scaled(n_steps: int, scale: float) -> int:
     return max(round(n_steps * scale), 20)
 
 
+def across(n_sequences: int, batch_loop: Any) -> Any:
+    """One sequence goes straight to the compiled inner loop, and wakes no threads."""
+    return batch_loop if n_sequences > 1 else batch_loop.py_func
+
+
 def same_numbers(ours: Any, theirs: Any, tolerance: float = 1e-8) -> None:
     for pair in zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]:
         assert_allclose(*pair, rtol=tolerance, atol=tolerance)
@@ -111,9 +116,10 @@ def alignment(n_utterances: int, shortest: int, longest: int, scale: float) -> R
     logits, targets = zip(*(utterance(rng, n) for n in lengths), strict=True)
     log_probs = [log_softmax(rows, axis=1) for rows in logits]
     rows, places = np.cumsum([0, *lengths]), np.cumsum([0, *map(len, targets)])
+    peer = across(n_utterances, align_batch_loop)
     return Race(
         partial(ctc.align, log_probs, list(targets)),
-        partial(align_batch_loop, np.vstack(log_probs), rows, np.hstack(targets), places),
+        partial(peer, np.vstack(log_probs), rows, np.hstack(targets), places),
         same_paths,
     )
 
@@ -318,7 +324,7 @@ def stay_or_jump(function: str, shape: tuple[int, int, int], scale: float) -> Ra
     trans = hmmfast.StayOrJump(stay[..., None], even)
     return Race(
         partial(getattr(hmmfast, function), even, trans, log_emit),
-        partial(JUMP_LOOPS[function], even, stay, even, log_emit),
+        partial(across(n_sequences, JUMP_LOOPS[function]), even, stay, even, log_emit),
         same_score if function == "viterbi" else same_numbers,
     )
 
