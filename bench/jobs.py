@@ -365,6 +365,7 @@ for label, size in {
 for label, size in {
     "fortran 4 states": (False, 4, 1_000_000),
     "fortran 32 states": (False, 32, 131_072),
+    "fortran 200 states": (False, 200, 20_000),
     "per-step 3 states": (True, 3, 400_000),
     "per-step 12 states": (True, 12, 32_768),
 }.items():

@@ -81,7 +81,11 @@ def thread_count(n_threads: int | None = None) -> int:
         return 1
     if n_threads is not None:
         return n_threads
-    cores = math.inf if CORES_AT_START is None else len(CORES_AT_START if _IS_PINNED else os.sched_getaffinity(0))
+    cores = (
+        math.inf
+        if CORES_AT_START is None
+        else len(CORES_AT_START if _IS_PINNED else os.sched_getaffinity(0))
+    )
     return int(min(cpu.openmp_threads(), cores, _QUOTA))
 
 

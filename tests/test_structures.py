@@ -357,3 +357,21 @@ def test_bad_input_is_named(name):
 def test_what_never_looks_ahead_refuses_end_weights(function):
     with pytest.raises(ValueError, match="end"):
         getattr(hmmfast, function)(EVEN, SQUARE, np.zeros((6, 3)), end=EVEN)
+
+
+@pytest.mark.parametrize("outlier", [1, 2000])
+@pytest.mark.parametrize("n_sequences", [1, 9])
+def test_hubs_and_bands_give_what_a_matrix_per_step_does(outlier, n_sequences):
+    """Rings of different periods, whose first states can be reached from the last of any."""
+    rng, periods = np.random.default_rng(0), np.arange(9, 25)
+    lasts, n_states = periods.cumsum() - 1, periods.sum()
+    dense = np.eye(n_states, k=1)
+    dense[lasts] = 0
+    dense[np.ix_(lasts, lasts + 1 - periods)] = rng.dirichlet(np.ones(16), 16)
+    start, log_emit = rng.dirichlet(np.ones(n_states)), rng.normal(size=(n_sequences, 30, n_states))
+    log_emit[:, 10] *= outlier
+    per_step = np.broadcast_to(dense, (n_sequences, 30, n_states, n_states))
+    for function in hmmfast.backward, hmmfast.posteriors, hmmfast.viterbi:
+        found, expected = (function(start, trans, log_emit) for trans in (dense, per_step))
+        assert_allclose(found[0], expected[0], rtol=1e-12)
+        assert_allclose(found[1], expected[1], rtol=1e-10, atol=1e-10)

@@ -83,11 +83,6 @@ cdef inline char* row_address(const Array* array, const Run* run, Py_ssize_t ste
     )
 
 
-cdef inline bint runs_along_time(const Array* array) noexcept nogil:
-    """Whether time is the fastest axis of several columns, as in Fortran order."""
-    return array.n_columns > 1 and 0 < array.row_stride < array.column_stride
-
-
 cdef inline void aim(
     Lookahead* ahead, const Array* array, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
@@ -95,7 +90,8 @@ cdef inline void aim(
     cdef Py_ssize_t n_bytes, lane
     ahead.next = ahead.stop = ahead.credit = 0
     if (
-        pack == NULL or array.data == NULL or array.backwards or runs_along_time(array)
+        pack == NULL or array.data == NULL or array.backwards
+        or array.row_stride < array.column_stride
         or not 0 < array.row_stride <= 8 * array.n_columns
     ):
         return

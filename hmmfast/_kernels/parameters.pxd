@@ -153,6 +153,22 @@ cdef inline bint align_padding(
     return True
 
 
+cdef inline void find_bands(const Matrix* matrix, Py_ssize_t width, int32_t* bands) noexcept nogil:
+    """Runs of slices that have the same diagonals, up to three, as in a left-to-right chain."""
+    cdef Py_ssize_t s, k, n_terms
+    cdef bint is_band, goes_on_next
+    for s in range(width - 1, -1, -1):
+        n_terms = matrix.slices[s + 1] - matrix.slices[s]
+        is_band = n_terms <= 3
+        goes_on_next = s + 1 < width and matrix.slices[s + 2] - matrix.slices[s + 1] == n_terms
+        for k in range(matrix.slices[s], matrix.slices[s + 1]):
+            is_band = is_band and matrix.consecutive[k]
+            goes_on_next = goes_on_next and (
+                matrix.sources[(k + n_terms) * LANES] == matrix.sources[k * LANES] + LANES
+            )
+        bands[s] = is_band * (1 + (bands[s + 1] if goes_on_next else 0))
+
+
 cdef inline void lay_slices(
     Ring* ring, Job* job, Entries entries, bint transposed, const int32_t* renamed,
     Py_ssize_t n_outputs, Matrix* matrix
@@ -186,6 +202,7 @@ cdef inline void lay_slices(
     cdef int32_t* sources = <int32_t*>allocate(job.call, size * LANES, sizeof(int32_t))
     cdef Py_ssize_t* places = <Py_ssize_t*>allocate(job.call, size * LANES, sizeof(Py_ssize_t))
     cdef char* consecutive = <char*>allocate(job.call, size, 1)
+    cdef int32_t* bands = <int32_t*>allocate(job.call, width, sizeof(int32_t))
     for at in range(size * LANES):
         if at & 0xffff == 0 and not goes_on(job.call, 5e5):
             return
@@ -205,17 +222,18 @@ cdef inline void lay_slices(
     matrix.structure, matrix.weights, matrix.plane = SPARSE, terms, size
     matrix.slices, matrix.sources = slices, sources
     matrix.consecutive, matrix.entries = consecutive, places
-    matrix.n_states, matrix.n_hubs = job.n_states, 0
+    matrix.n_states, matrix.n_hubs, matrix.bands = job.n_states, 0, bands
+    find_bands(matrix, width, bands)
     encode_in_place(ring, job, weights.is_log, job.move_shift, terms, size)
 
 
 cdef inline void prepare_sparse(
     Ring* ring, Job* job, Entries entries, bint transposed, Matrix* matrix
 ) noexcept nogil:
-    """Where three quarters of the terms would be padding, the hubs are also laid out apart."""
+    """Where half of the terms would be padding, the hubs are also laid out apart."""
     cdef Py_ssize_t n = job.n_states, n_hubs = 0, e, j
     lay_slices(ring, job, entries, transposed, NULL, n, matrix)
-    if job.call.verdict != RUNNING or matrix.plane * LANES < 4 * (entries.count + LANES * LANES):
+    if job.call.verdict != RUNNING or matrix.plane * LANES < 2 * (entries.count + LANES * LANES):
         return
     cdef int32_t* places = <int32_t*>allocate(job.call, 3 * n, sizeof(int32_t))
     cdef Matrix* parts = <Matrix*>allocate(job.call, 2, sizeof(Matrix))

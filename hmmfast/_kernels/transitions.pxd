@@ -33,6 +33,7 @@ cdef struct Matrix:
     const Py_ssize_t* slices    # the first term of each slice, and the end of the last
     const int32_t* sources      # LANES a term
     const char* consecutive     # a term's sources are neighbours, as in a band
+    const int32_t* bands        # for each slice, how many from it on are the same few diagonals
     const Py_ssize_t* entries   # LANES a term: the place in the caller's matrix, or -1 for padding
     # A hub is a state with far more sources than its neighbours, which would pad them all. The
     # solo layout takes a matrix with hubs as two: the other outputs, and the hubs side by side.
@@ -247,10 +248,46 @@ cdef inline void_apart propagate_in_groups(
 cdef inline void propagate_singly(
     Ring* ring, Form* form, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t width
 ) noexcept nogil:
-    cdef Matrix own = matrix[0]  # a copy, which the stores can't be taken to change
     cdef Py_ssize_t first
     for first in range(width):
-        accumulate(ring, form, <One*>NULL, &own, own.n_states, source, out, width, first)
+        accumulate(ring, form, <One*>NULL, matrix, matrix.n_states, source, out, width, first)
+
+
+cdef inline void_inlined add_diagonals(
+    Ring* ring, Group* group, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t first
+) noexcept nogil:
+    """The band that begins at a slice, whose terms need no look-up."""
+    cdef Py_ssize_t width = vecs_for(matrix.n_states), plane = matrix.plane, n = sizeof(Group), s, u
+    cdef const vec* weights = matrix.weights + matrix.slices[first]
+    cdef const vec* diagonals[MOST_SUMS]
+    cdef Number x, total
+    for u in range(n):
+        diagonals[u] = <const vec*>(
+            <const double*>source + matrix.sources[(matrix.slices[first] + u) * LANES]
+        )
+    for s in range(matrix.bands[first]):
+        for u in range(n):
+            x = load(ring, diagonals[u] + s, width)
+            x = times(ring, x, load(ring, weights + s * n + u, plane))
+            total = plus(ring, total, x) if u else x
+        store(ring, out + first + s, width, total)
+
+
+cdef inline void_apart propagate_sparse_solo(
+    Ring* ring, const Matrix* matrix, const vec* source, vec* out
+) noexcept nogil:
+    cdef Py_ssize_t width = vecs_for(matrix.n_states), first = 0, n_terms
+    while first < width:
+        n_terms = matrix.slices[first + 1] - matrix.slices[first]
+        if not matrix.bands[first]:
+            accumulate(ring, <SparseSolo*>NULL, <One*>NULL, matrix, 0, source, out, width, first)
+        elif n_terms == 1:
+            add_diagonals(ring, <One*>NULL, matrix, source, out, first)
+        elif n_terms == 2:
+            add_diagonals(ring, <Two*>NULL, matrix, source, out, first)
+        else:
+            add_diagonals(ring, <Three*>NULL, matrix, source, out, first)
+        first += max(matrix.bands[first], 1)
 
 
 cdef inline void_apart propagate_with_hubs(
@@ -261,7 +298,7 @@ cdef inline void_apart propagate_with_hubs(
     cdef SparseSolo* form = NULL
     cdef Number x
     cdef double* to
-    propagate_singly(ring, form, matrix.parts, source, out, width)
+    propagate_sparse_solo(ring, matrix.parts, source, out)
     for s in range(vecs_for(matrix.n_hubs)):
         x = zero(ring)
         for k in range(hubs.slices[s], hubs.slices[s + 1]):
@@ -284,7 +321,7 @@ cdef inline void propagate_any(
     elif solo and matrix.structure == SPARSE and matrix.n_hubs:
         propagate_with_hubs(ring, matrix, source, out)
     elif solo and matrix.structure == SPARSE:
-        propagate_singly(ring, <SparseSolo*>NULL, matrix, source, out, vecs_for(n))
+        propagate_sparse_solo(ring, matrix, source, out)
     elif solo:
         propagate_singly(ring, <StepwiseSolo*>NULL, matrix, source, out, vecs_for(n))
     elif matrix.structure == DENSE and Ring is MaxPlus and matrix.unit:

@@ -2,7 +2,6 @@
 
 from libc.math cimport INFINITY, sqrt
 
-from hmmfast._kernels.arrays cimport runs_along_time
 from hmmfast._kernels.call cimport allocate
 from hmmfast._kernels.detours cimport bytes_per_path
 from hmmfast._kernels.families.given cimport read_given
@@ -72,8 +71,9 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
     # Counts are summed across the lanes once a block, so they want longer blocks.
     cdef Py_ssize_t rows = clamp(BLOCK_BYTES // widest, 64 if job.wants_counts else 4, 128)
     cdef Layout* layout
-    if runs_along_time(&job.family.data) or runs_along_time(&job.chain.moves):
-        rows = max(rows, 32)  # a few whole cache lines of each column
+    # Whole cache lines, where time is the fastest axis. No result may depend on whether it is.
+    if job.forward.structure == STEPWISE:
+        rows = max(rows, 16)
     rows = clamp(MAX_BLOCK_BYTES // widest, 1, rows & -ROW_TILE)
     for solo in range(2):
         layout = &job.layouts[solo]
