@@ -48,7 +48,9 @@ class JumpChain(Chain):
                 f"stay lists {len(stays)} sequences, but log_emit {len(batch.lengths)}"
             )
         self._width = max((own.shape[-1] for own in stays if own.ndim), default=1)
-        self.is_steady = not self._is_listed and stays[0].shape[:-1] in ((), (1,), (1, 1))
+        self.is_steady = not self._is_listed and (
+            stays[0].ndim == 0 or stays[0].shape[:-1] in ((1,), (1, 1))
+        )
         if self._is_listed:
             leads = batch.lengths[:, None].tolist()
             self.moves = with_one_layout([*map(self._spread, stays, leads)])
