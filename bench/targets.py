@@ -139,17 +139,6 @@ def families(suite: Suite) -> Findings:
                 yield from suite.speedup(what, operation, work, 10)
 
 
-def whole_fit(suite: Suite) -> Findings:
-    def fit(work: Workload, name: str) -> Callable:
-        return lambda: work.new_model(library(name), random_state=0).fit(work.X, work.lengths)
-
-    for interface in ("categorical", "gaussian1", "gaussian13"):
-        work = generate(interface, 4, [100_000])
-        yield from suite.call_speedup(
-            f"default fit, 100,000 rows, {interface}", partial(fit, work), 10
-        )
-
-
 def sample(suite: Suite) -> Findings:
     def draw(work: Workload, name: str) -> Callable:
         return partial(work.load_params(work.new_model(library(name))).sample, 5000, random_state=0)
@@ -289,7 +278,6 @@ TARGETS = {
         utterances,
         band,
         families,
-        whole_fit,
         sample,
         tiny_calls,
         tiny_variational_calls,
