@@ -147,6 +147,7 @@ def test_any_real_dtype(kind, dtype):
     assert_same_parameters(converted, plain)
 
 
+@pytest.mark.footprint
 @pytest.mark.parametrize("kind", ["Categorical", "Gaussian diag", "Poisson"])
 def test_fit_copies_no_data(kind):
     X = np.tile(data(kind), (24_000 // data(kind).shape[1], 1))

@@ -284,3 +284,10 @@ def test_memory_beyond_input_and_output_is_bounded(python, function, chain, allo
         """,
     )
     assert int(printed) < allowed_mb * 1e6
+
+
+def test_pinning_by_openmp_costs_no_threads(python, monkeypatch):
+    code = "from hmmfast import _runtime; print(_runtime.thread_count())"
+    unpinned = python(code=code)
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    assert python(code=code) == unpinned
