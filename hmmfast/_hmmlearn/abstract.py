@@ -173,11 +173,16 @@ class AbstractHMM(Inference, Fitting):
             is_known = vars(self).get("columns_") and set(self.columns_) <= set(names)
             if not is_known and len(set(names)) == len(names):
                 self.columns_ = names
-        elif self._family_letters and set(self._family_letters) <= set(self.init_params):
-            self.__dict__.pop("columns_", None)  # they were those of other data
+        else:
+            self._forget_columns()
         return Sequences.checked(
             self._batch(X, lengths), self.n_components, states, weights, self.n_threads
         )
+
+    def _forget_columns(self) -> None:
+        """For data without names. If the emissions start anew, the old names were other data's."""
+        if self._family_letters and set(self._family_letters) <= set(self.init_params):
+            self.__dict__.pop("columns_", None)
 
     def _check_settings(self) -> None:
         stays_sparse = is_sparse(vars(self).get("transmat_")) and "t" not in self.init_params

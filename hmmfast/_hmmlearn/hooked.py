@@ -20,7 +20,7 @@ from hmmfast._model import em, training
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.fitting import Fitting
 from hmmfast._model.monitor import ConvergenceMonitor
-from hmmfast._model.search import count_sample_rows
+from hmmfast._model.search import COLLAPSED, count_sample_rows
 from hmmfast._model.stack import Stack
 from hmmfast._model.starts import Starts
 from hmmfast._model.training import Fit, Settings
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 #: `_init` wants the data as one array, so of data that lie elsewhere it is shown so many rows.
 _ROWS_FOR_HOOKS = 10**6
-_SCALE_ROWS = 1024
 
 Faults = list[tuple[str, type[Warning]]]
 
@@ -115,7 +114,7 @@ def train(model: "AbstractHMM", data: Data) -> Faults:
 
 def _rank(model: "AbstractHMM", data: Data, faults: Faults) -> float:
     is_collapsed = any("collapsed" in message for message, _ in faults)
-    return model._compute_lower_bound(_expect(model, data)[1]) - 1e15 * is_collapsed
+    return model._compute_lower_bound(_expect(model, data)[1]) + COLLAPSED * is_collapsed
 
 
 def _run(model: "AbstractHMM", attempt: Attempt, kept: list[Checkpoint]) -> Faults:
@@ -315,10 +314,7 @@ def _initialize(model: "AbstractHMM", attempt: Attempt) -> None:
 def _without_blank_rows(model: "AbstractHMM", batch: Batch) -> Batch:
     rows = _rows.joined(batch)
     if (is_missing := model._is_missing(rows)).all(axis=0).any():
-        column = is_missing.all(axis=0).argmax()
-        raise ValueError(
-            f"Feature {column} of X is never observed, so nothing can be learnt about it"
-        )
+        raise training.never_observed(int(is_missing.all(axis=0).argmax()))
     is_kept = ~is_missing.all(axis=1)
     owners = np.arange(len(batch.lengths)).repeat(batch.lengths)
     return Batch(rows[is_kept], np.bincount(owners[is_kept], minlength=len(batch.lengths)))
@@ -351,7 +347,7 @@ def initialize_emissions(model: "AbstractHMM", batch: Batch, fresh: str) -> None
         starts, _ = training.make_starts(
             template,
             data,
-            count_sample_rows(data.n_columns) if is_ours else _SCALE_ROWS,
+            count_sample_rows(data.n_columns) if is_ours else training.SCALE_ROWS,
             guesses=is_ours,
         )
         stack, number = _propose(starts, model) if is_ours else (starts.pooled, 0)

@@ -1,7 +1,6 @@
 """A model per sequence: each is a problem of its own, and the problems are dealt to threads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,6 +42,8 @@ def solve_each(
     if total < _LEAST_SHARED or n_helpers < 1:
         work_through(queue, 1)
     else:
+        from concurrent.futures import ThreadPoolExecutor  # it would slow `import hmmfast`
+
         with ThreadPoolExecutor(n_helpers) as pool:
             helpers = [pool.submit(work_through, queue, 1) for _ in range(n_helpers)]
             try:

@@ -94,18 +94,20 @@ def with_symbols_of(members: list[Member], X: Observations) -> list[Member]:
     return [with_symbols(m, values(m)) if needs_symbols(m) else m for m in members]
 
 
+def _lists_sequences(X: Observations) -> bool:
+    return isinstance(X, list | tuple) and len(X) > 0 and np.ndim(X[0]) == 2
+
+
 def arrays(X: Observations) -> list[Array]:
     """The values of an array, or of each in a list of sequences."""
-    is_batch = isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) == 2
-    return [*map(inputs.as_values, X if is_batch else [X])]
+    return [*map(inputs.as_values, X if _lists_sequences(X) else [X])]
 
 
 def encoded_batch(X: Observations, lengths: ArrayLike | None, symbols: list[Any]) -> Batch:
     """A batch of arrays of these symbols."""
     given = arrays(X)
     codes = [inputs.encode(array, symbols) for array in given]
-    is_batch = isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) == 2
-    batch = inputs.as_batch(codes if is_batch else codes[0], lengths)
+    batch = inputs.as_batch(codes if _lists_sequences(X) else codes[0], lengths)
     if any((own == inputs.UNKNOWN).any() for own in codes):
         values = np.concatenate([array.reshape(-1, batch.n_features) for array in given])
         inputs.refuse_unknown(batch, slice(None), values, symbols)

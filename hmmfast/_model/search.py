@@ -31,7 +31,7 @@ _MOST_ROUNDS = 20
 #: A search that ends in a collapse is run again from other starts, so many times in all.
 _MOST_ATTEMPTS = 4
 #: What a collapsed model is ranked by: behind every sound one, but ahead of an impossible one.
-_COLLAPSED = -1e15
+COLLAPSED = -1e15
 
 
 def count_sample_rows(n_columns: int) -> int:
@@ -143,7 +143,7 @@ class Search:
 
     def _ranks(self, climb: Climb) -> Floats:
         """The (G, S) merits, in nats of rows that weigh 1, with the collapsed behind."""
-        ranks: Floats = climb.merit / self._weight + _COLLAPSED * climb.collapsed.any(axis=1)
+        ranks: Floats = climb.merit / self._weight + COLLAPSED * climb.collapsed.any(axis=1)
         return ranks.reshape(self._n_groups, -1)
 
     def _compete(self, climb: Climb, is_entered: Mask, work: str, ahead: Any = None) -> None:

@@ -16,7 +16,7 @@ from hmmfast._parts.arrays import NO_EVIDENCE, Floats, check_integer
 from hmmfast.emissions._family import Family
 
 #: Where no start has to be made, so many rows give the scale of the data.
-_SCALE_ROWS = 1024
+SCALE_ROWS = 1024
 #: So many rows are fetched of a state or a column that the sample lacks.
 _EXTRA_ROWS = 256
 
@@ -97,10 +97,14 @@ def make_starts(
         seen = _with_extra_rows(sample, data, emissions, unseen)
         unseen = _unseen_columns(emissions, _rows.joined(seen.batch), seen)
     if unseen:
-        name = data.column_name(unseen[0])
-        what = f"Column {name!r}" if isinstance(name, str) else f"Feature {unseen[0]}"
-        raise ValueError(f"{what} of X is never observed, so nothing can be learnt about it")
+        raise never_observed(unseen[0], data.column_name(unseen[0]))
     return Starts(template, seen, data.row_weight, guesses), sample
+
+
+def never_observed(column: int, name: object = None) -> ValueError:
+    """The error for a column that holds only missing values."""
+    what = f"Column {name!r}" if isinstance(name, str) else f"Feature {column}"
+    return ValueError(f"{what} of X is never observed, so nothing can be learnt about it")
 
 
 def _is_observed(emissions: Emissions, x: Array) -> Array:
@@ -160,7 +164,7 @@ class Training:
         searches = needs_search(template)
         with np.errstate(all="ignore"):
             self._starts, sample = make_starts(
-                template, data, count_sample_rows(data.n_columns) if searches else _SCALE_ROWS
+                template, data, count_sample_rows(data.n_columns) if searches else SCALE_ROWS
             )
             if not searches:
                 self._iterate(self._starts.pooled)

@@ -112,8 +112,8 @@ def begin_fit(model: Any, names: list[Any] | None, columns: Columns, find: FindT
         chosen = _chosen(known if known and set(known) <= set(names) else None, columns, names)
     if chosen and all(isinstance(name, str) for name in chosen):
         model.columns_ = chosen
-    elif model._family_letters and set(model._family_letters) <= set(model.init_params):
-        vars(model).pop("columns_", None)  # they were those of other data
+    else:
+        model._forget_columns()
     if isinstance(model, BaseCategoricalHMM) and not alphabet_of(model) and len(chosen or [0]) == 1:
         model._take_alphabet(find(chosen))
     return chosen or []
