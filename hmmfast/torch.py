@@ -107,7 +107,7 @@ class _Counts(torch.autograd.Function):  # type: ignore[misc]
         if not np.isfinite(shares).all():  # as a loss may well make them, out of a -inf
             shares = np.where(engine.score(chain, given, batch) > -np.inf, shares, 0)
         _, start, trans, _, probs = engine.expect(
-            chain, engine.GIVEN, batch, torch.get_num_threads(), keep_probs=True, weights=shares
+            chain, given, batch, torch.get_num_threads(), keep_probs=True, weights=shares
         )
         assert probs is not None
         with np.errstate(invalid="ignore"):  # a loss scaler counts on inf and NaN passing through

@@ -324,3 +324,9 @@ def test_the_order_of_the_sequences_does_not_matter(kind):
     sequences = np.split(data(kind, 300), [40, 100, 200])
     one, other = (blank(kind, random_state=0, n_iter=9).fit(sequences[::n]) for n in (1, -1))
     assert_allclose(other.monitor_.history, one.monitor_.history, rtol=1e-8)
+
+
+@pytest.mark.parametrize("n_threads", [0, -1, 1.5])
+def test_a_fit_refuses_a_bad_number_of_threads(n_threads):
+    with pytest.raises(ValueError, match="n_threads must be a positive integer"):
+        blank("Gaussian full", n_threads=n_threads).fit(data("Gaussian full"))

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hmmfast import _runtime
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Array, Batch, is_list_of, real_array
 from hmmfast._parts.arrays import Floats, require, shaped
@@ -127,6 +128,8 @@ class Sequences(Data):
         """From the arguments of `fit`."""
         if batch.n_rows == 0:
             raise ValueError("X has no rows to fit")
+        if n_threads is not None:
+            _runtime.check_n_threads(n_threads)
         return cls(
             batch,
             None if states is None else checked_states(states, batch, n_states),
