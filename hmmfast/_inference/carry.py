@@ -39,6 +39,7 @@ def advance(
     last = request.batch.sequence(0)[-1:]
     if emitter is not engine.GIVEN:
         last = engine.log_emissions(request.emitter, Batch(last), 1)
+        last = last.repeat(chain.n_states // last.shape[1], 1)
     if batch.n_rows == 1:  # no check has seen to it that a tiny start was not flushed
         with np.errstate(divide="ignore"):
             log_prior = chain.start if chain.log else np.log(chain.start)
@@ -62,6 +63,7 @@ def _absorb(log_prior: Floats, log_emit: Floats, max_plus: bool) -> Floats:
 def _move(task: Task, chain: Chain, log_filtered: Floats) -> Floats:
     """One transition. The weights go in as likelihoods, so that the chain need not be in logs."""
     chain = copy.copy(chain)
+    chain.n_reported = 0
     chain.start = np.full(chain.n_states, 0.0 if chain.log else 1.0)
     rows = np.zeros((2, chain.n_states))
     rows[0] = log_filtered

@@ -95,7 +95,11 @@ class Chain:
     moves: Array | list[Array] | None = None  # a flattened matrix a step
     end: NDArray[np.float64] | None = None  # in logs
     emit_index: NDArray[np.int64] | None = None
+    #: If not 0, the chain has a group of adjacent states for each of so many states of a model.
+    #: Labels, posteriors and paths are then in the model's states.
+    n_reported = 0
     has_jumps = False
+    _pattern: Any = None
     floor = -np.inf  # see engine.viterbi_literally
 
     def __init__(
@@ -122,7 +126,7 @@ class Chain:
 
     @classmethod
     def of_entries(cls, start: Array, sources: Array, outputs: Array, values: Array) -> "Chain":
-        """From valid log-weights, in order of source and then of output. It gives no counts."""
+        """From valid log-weights, in order of source and then of output. Its counts are flat."""
         chain = cls.__new__(cls)
         chain._take_start(start, True, ("start", "trans"), MAX_SPARSE_STATES)
         chain.values, chain.n_nonzero = values, len(values)
@@ -311,7 +315,8 @@ class Chain:
             return [self.like_trans(rows) for rows in counts]
         if self.entries is None:
             return counts.reshape(*counts.shape[:-1], n, n)
-        pattern = self._pattern
+        if (pattern := self._pattern) is None:
+            return counts
         return type(pattern)((counts, pattern.indices, pattern.indptr), (n, n)).asformat(
             self._format
         )

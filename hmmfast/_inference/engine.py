@@ -97,15 +97,22 @@ def _run(request: Request) -> tuple[Floats, Any, list[Any]]:
     return log_prob, statistics, terms
 
 
-def score(chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None) -> Floats:
+def score(
+    chain: Chain,
+    emitter: Emitter,
+    batch: Batch,
+    n_threads: int | None = None,
+    labels: Array | None = None,
+) -> Floats:
     """log P(x_1..x_T)."""
-    return _run(Request("score", chain, emitter, batch, n_threads))[0]
+    return _run(Request("score", chain, emitter, batch, n_threads, None, labels))[0]
 
 
 def _lattice(
     task: Task, padding: float, chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None
 ) -> tuple[Floats, Floats]:
-    output = batch.new_output((chain.n_states,), np.float64, padding)
+    width = (task in ("filter", "smooth") and chain.n_reported) or chain.n_states
+    output = batch.new_output((width,), np.float64, padding)
     return _run(Request(task, chain, emitter, batch, n_threads, output))[0], output
 
 
@@ -121,6 +128,20 @@ def backward(
 ) -> tuple[Floats, Floats]:
     """log P(x_{t+1}..x_T given state_t)."""
     return _lattice("backward", -np.inf, chain, emitter, batch, n_threads)
+
+
+def log_priors(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """log P(state_t given x_1..x_{t-1}), less a constant per step."""
+    return _lattice("priors", -np.inf, chain, emitter, batch, n_threads)
+
+
+def log_futures(
+    chain: Chain, emitter: Emitter, batch: Batch, n_threads: int | None = None
+) -> tuple[Floats, Floats]:
+    """`backward`, less a constant per step, which after a far outlier would cost it its digits."""
+    return _lattice("futures", -np.inf, chain, emitter, batch, n_threads)
 
 
 def best_prefixes(
@@ -164,6 +185,13 @@ def posteriors(
     return _lattice("smooth", 0, chain, emitter, batch, n_threads)
 
 
+def _reported(chain: Chain, paths: Integers) -> Integers:
+    """The paths in the model's states."""
+    if chain.n_reported:
+        paths //= chain.n_states // chain.n_reported
+    return paths
+
+
 def viterbi(
     chain: Chain,
     emitter: Emitter,
@@ -177,7 +205,8 @@ def viterbi(
         output = path[..., None]
     else:
         path = output = np.empty(batch.n_rows, np.int64)
-    return _run(Request(task, chain, emitter, batch, n_threads, output))[0], path
+    log_prob = _run(Request(task, chain, emitter, batch, n_threads, output))[0]
+    return log_prob, _reported(chain, path) if chain.n_reported else path
 
 
 def viterbi_literally(
@@ -218,7 +247,7 @@ def best_paths(
     _run(Request("enumerate", chain, GIVEN, prefixes, n_threads, paths.T, losses=losses))
     with np.errstate(over="ignore"):
         log_probs = best[:, None] - losses
-    scores, ranked = list(log_probs), batches.cut(paths, batch.lengths, 1)
+    scores, ranked = list(log_probs), batches.cut(_reported(chain, paths), batch.lengths, 1)
     for sequence in (log_probs[:, -1] == -np.inf).nonzero()[0]:
         count = np.count_nonzero(log_probs[sequence] > -np.inf)
         scores[sequence], ranked[sequence] = scores[sequence][:count], ranked[sequence][:count]
@@ -237,7 +266,7 @@ def sample_paths(
     paths = _new_paths(_check_n_paths(n), batch)
     seed = int(rng.integers(1 << 63))
     log_prob = _run(Request("sample", chain, emitter, batch, n_threads, paths.T, seed=seed))[0]
-    return log_prob, batches.cut(paths, batch.lengths, 1)
+    return log_prob, batches.cut(_reported(chain, paths), batch.lengths, 1)
 
 
 def expect(

@@ -15,6 +15,8 @@ Task = Literal[
     "score",
     "forward",
     "backward",
+    "priors",  # the logs of forward's predictions and of backward, each less a constant per step
+    "futures",
     "filter",
     "steps",
     "smooth",
@@ -70,6 +72,7 @@ class Chains(NamedTuple):
     trans: Array
     entries: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None
     log: bool = False
+    n_reported: int = 0  # see `Chain`
 
 
 @dataclass(slots=True)

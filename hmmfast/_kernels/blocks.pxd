@@ -6,11 +6,12 @@ from hmmfast._kernels.arrays cimport FLOAT32, read_lanes, write_lanes
 from hmmfast._kernels.call cimport BAD_DATA, BAD_TRANSITIONS
 from hmmfast._kernels.checks cimport least_probability, sum_tolerance
 from hmmfast._kernels.families.given cimport all_below_infinity
-from hmmfast._kernels.job cimport FORWARD, Job, Workspace, refuse
+from hmmfast._kernels.job cimport FILTER, FORWARD, SMOOTH, Job, Workspace, refuse
 from hmmfast._kernels.packs cimport (
     ALL_MOVES, ALL_STEPS, OWN_STEPS, Pack, Window, at_step, by_lanes, open_window, solo_step,
     to_solo,
 )
+from hmmfast._kernels.products cimport fold
 from hmmfast._kernels.semiring cimport (
     MaxPlus, Number, Ring, Wide, broadcast, choose, encode_rows, load, magnitude, planes, store,
     times, zero, zero_planes,
@@ -33,14 +34,16 @@ cdef inline void rule_out_other_states(
     vec impossible
 ) noexcept nogil:
     """Where a step has a label, set the block's entries for all other states to `impossible`."""
-    cdef Py_ssize_t t, k
+    cdef Py_ssize_t n = job.family.n_states, t, k
+    cdef Py_ssize_t group = n // job.n_reported if job.n_reported else 1
     cdef vec label
     read_lanes(&job.labels, window, work.scratch + window.n_rows, work.scratch)
     for t in range(window.n_rows):
         label = work.scratch[t]
-        for k in range(job.n_states):
+        for k in range(n):
             block[t * row_size + k] = where(
-                less(label, splat(0)) | equal(label, splat(k)), block[t * row_size + k], impossible
+                less(label, splat(0)) | equal(label, splat(k // group if group > 1 else k)),
+                block[t * row_size + k], impossible,
             )
 
 
@@ -183,5 +186,10 @@ cdef inline void write_output(
     open_window(&window, &work.ahead, pack, first, n_steps, OWN_STEPS)
     if job.by_column:
         write_by_column(job, work, &window, block)
-    else:
-        write_lanes(&job.output, &window, work.scratch, block)
+        return
+    if job.n_reported and (job.task == SMOOTH or job.task == FILTER):
+        block = fold(
+            block, window.n_rows, job.n_states, job.n_reported,
+            work.scratch + window.n_rows * job.n_reported,
+        )
+    write_lanes(&job.output, &window, work.scratch, block)

@@ -11,7 +11,7 @@ from hmmfast._kernels.jumps cimport Jumps, add_jumps, target_of, weight_of
 from hmmfast._kernels.packs cimport (
     OWN_MOVES, OWN_STEPS, Pack, Window, by_lanes, is_all_owned, open_window,
 )
-from hmmfast._kernels.products cimport Factor, add_products
+from hmmfast._kernels.products cimport Factor, add_products, fold
 from hmmfast._kernels.semiring cimport (
     Number, Ring, Scaled, broadcast, choose, load, planes, store, times, to_probability, zero,
     zero_planes,
@@ -137,6 +137,7 @@ cdef inline void_apart add_counts(
             work.statistics[k] += in_lane(gamma[k], 0) if pack.solo else total(gamma[k])
     open_window(&window, &work.ahead, pack, first, n_steps, OWN_STEPS)
     if job.family.collect != NULL:
+        gamma = fold(gamma, window.n_rows, n, job.family.n_states, work.spare[1])
         job.family.collect(
             &job.family, &window, work.scratch, gamma, transitions + job.n_transitions
         )

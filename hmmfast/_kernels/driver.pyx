@@ -28,7 +28,7 @@ from hmmfast._kernels.job cimport (
 )
 from hmmfast._kernels.schedule cimport Piece, Schedule, list_runs
 from hmmfast._kernels.seams cimport gap_between
-from hmmfast._kernels.sharing cimport share_columns
+from hmmfast._kernels.sharing cimport expand_states, share_columns
 from hmmfast._kernels.stack cimport Stack, execute_stack
 from hmmfast._kernels.vec cimport cpu_maxes_on_adders, in_lane, splat
 
@@ -44,6 +44,8 @@ cdef dict TASKS = {
     "score": (SCORE, False),
     "forward": (FORWARD, False),
     "backward": (BACKWARD, False),
+    "priors": (FORWARD, False),
+    "futures": (BACKWARD, False),
     "filter": (FILTER, False),
     "steps": (STEPS, False),
     "smooth": (SMOOTH, False),
@@ -94,6 +96,8 @@ cdef int describe_chain(Job* job, object chain) except -1:
     cdef bint is_log = chain.log
     if chain.emit_index is not None and job.task != ENUMERATE:  # whose data are a lattice
         share_columns(job, integers(chain.emit_index), len(chain.emit_index))
+    elif chain.n_reported and job.task != ENUMERATE:
+        expand_states(job, chain.n_states, chain.n_reported)
     if chain.n_states != job.n_states:
         raise ValueError(
             f"the emissions are for {job.n_states} states, but {chain.names[0]} has "
@@ -195,6 +199,7 @@ def run(request, pieces=None, int64_t longest=INT64_MAX):
     call.is_interrupted = is_interrupted
     job.task, job.is_max_plus = TASKS[task]
     job.wants_counts, job.is_literal = task == "count", task == "decode_literally"
+    job.drops_levels = task == "priors" or task == "futures"
     batch, chain = request.batch, request.chain
     try:
         terms = describe_emissions(&job, request.emitter, batch, 1)
@@ -253,7 +258,7 @@ def run_stack(request):
     call.is_interrupted = is_interrupted
     job.task, job.is_max_plus = TASKS[task]
     job.wants_counts = task == "count"
-    batch, (start, trans, entries, is_log) = request.batch, request.chains
+    batch, (start, trans, entries, is_log, n_reported) = request.batch, request.chains
     start, trans = doubles(start), doubles(trans)
     stack.n_models = shape[0] = len(start)
     stack.lengths, stack.n_sequences = integers(batch.lengths), len(batch.lengths)
@@ -261,6 +266,8 @@ def run_stack(request):
     try:
         terms = describe_emissions(&job, request.emitter, batch, stack.n_models)
         if job.task != COLLECT:
+            if n_reported:
+                expand_states(&job, start.shape[1], n_reported)
             job.n_transitions = job.n_states**2 if entries is None else len(entries[0])
             if (
                 cnp.PyArray_SIZE(start) != stack.n_models * job.n_states

@@ -13,7 +13,11 @@ from hmmfast._kernels.families.counts_gaps cimport allow_count_gaps
 from hmmfast._kernels.families.gaussian cimport set_up_gaussian
 from hmmfast._kernels.families.gaussian_gaps cimport allow_gaussian_gaps
 from hmmfast._kernels.families.given cimport set_up_given
+from hmmfast._kernels.families.glm cimport set_up_glm
 from hmmfast._kernels.families.linear cimport set_up_linear
+from hmmfast._kernels.families.logit cimport set_up_logit
+from hmmfast._kernels.families.rates cimport set_up_rates
+from hmmfast._kernels.families.regression cimport set_up_regression
 from hmmfast._kernels.families.student cimport set_up_student
 from hmmfast._kernels.families.sum cimport set_up_sum
 from hmmfast._kernels.family cimport MOST_PARAMETERS, Family
@@ -54,6 +58,14 @@ cdef inline tuple set_up_kernel(Family* family, str kernel, tuple parameters):
         return set_up_linear(family, parameters)
     if kernel == "student":
         return set_up_student(family, parameters)
+    if kernel == "regression":
+        return set_up_regression(family, parameters)
+    if kernel == "glm":
+        return set_up_glm(family, parameters)
+    if kernel == "logit":
+        return set_up_logit(family, parameters)
+    if kernel == "rates":
+        return set_up_rates(family, parameters)
     raise ValueError(f"no emission kernel is called {kernel!r}")
 
 
@@ -115,8 +127,8 @@ cdef inline list set_up_emitter(
         described.append(set_up_term(each + i, terms[i], n_models))
         for shape in described[i][0]:
             n_statistics[0] += size_of_shape(shape)
-        if is_sum and (each[i].n_states != each[0].n_states or terms[i][0] == "categorical"):
-            raise ValueError("the terms of a sum must be logs, for the same states")
+        if is_sum and terms[i][0] == "categorical":
+            raise ValueError("the terms of a sum must be logs")
     if is_sum:
         set_up_sum(family, each, n_terms)
     return described

@@ -26,9 +26,9 @@ from hmmfast._kernels.semiring cimport (
 )
 from hmmfast._kernels.transitions cimport Matrix, is_loaded, propagate
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, any_lane, at_most, copy, equal, from_bits, in_lane, ivec, lane_numbers,
-    less, load_strided, mask, max_across, no_lanes, size_of, splat, to_bits, vabs, vec, vecs_for,
-    vmax, vmin, void_apart, void_inlined, where,
+    LANES, Count, Many, any_lane, at_most, copy, equal, fill, from_bits, in_lane, ivec,
+    lane_numbers, less, load_strided, mask, max_across, no_lanes, size_of, splat, to_bits, vabs,
+    vec, vecs_for, vmax, vmin, void_apart, void_inlined, where,
 )
 
 
@@ -251,19 +251,21 @@ cdef inline void_apart write_logs(
 ) noexcept nogil:
     """Log alpha comes from the checked prior and the exact log density. Log beta is a prior."""
     cdef Py_ssize_t width = job.layouts[pack.solo].width, t, j
+    cdef bint adds_densities = job.task == FORWARD and not job.drops_levels
+    fill(work.levels, n_steps if job.drops_levels else 0, 0)
     for t in range(n_steps):
         for j in range(width):
             work.results[t * width + j] = work.levels[t] + to_log(
                 ring, load(ring, work.predicted + t * width * planes(ring) + j, width)
             )
     cdef vec* logs = results_by_lanes(job, work, pack, n_steps)
-    if job.task == FORWARD and job.emit_index != NULL:
+    if adds_densities and job.emit_index != NULL:
         for t in range(rows_by_lanes(pack, n_steps)):
             for j in range(job.n_states):
                 logs[t * job.n_states + j] += work.densities[
                     t * job.family.n_states + job.emit_index[j]
                 ]
-    elif job.task == FORWARD:
+    elif adds_densities:
         for j in range(rows_by_lanes(pack, n_steps) * job.n_states):
             logs[j] += work.densities[j]
     write_output(job, work, pack, first, n_steps, logs)

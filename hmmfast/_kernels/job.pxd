@@ -106,6 +106,8 @@ cdef struct Job:
     Chain chain
     Family family
     const int32_t* emit_index   # each state's place among the family's columns, or NULL
+    Py_ssize_t n_reported       # the model's states, if the chain has several for each; or 0
+    bint drops_levels           # FORWARD or BACKWARD gives its priors, less a constant per step
     Array labels                # the known state of each step, or -1
     const double* weights       # one a sequence, on its posteriors and counts
 

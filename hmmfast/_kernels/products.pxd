@@ -114,3 +114,19 @@ cdef inline void add_sums(Factor a, Py_ssize_t n_rows, double* out) noexcept nog
         for t in range(n_rows):
             column += a.rows[t * a.n_columns + i]
         out[i] += total(column)
+
+
+cdef inline const vec* fold(
+    const vec* block, Py_ssize_t n_rows, Py_ssize_t n, Py_ssize_t n_groups, vec* out
+) noexcept nogil:
+    """Rows of n probabilities, summed in groups of adjacent ones: in `out`, unless they are n."""
+    cdef Py_ssize_t size = n // n_groups, i, u
+    cdef vec group
+    if size == 1:
+        return block
+    for i in range(n_rows * n_groups):
+        group = block[i * size]
+        for u in range(1, size):
+            group += block[i * size + u]
+        out[i] = group
+    return out

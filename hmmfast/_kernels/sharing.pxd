@@ -65,6 +65,23 @@ cdef inline int share_columns(Job* job, const int64_t* index, Py_ssize_t n_state
     return 0
 
 
+cdef inline int expand_states(Job* job, Py_ssize_t n_states, Py_ssize_t n_reported) except -1:
+    """Give the job a chain that has a group of adjacent states for each of the family's."""
+    cdef Py_ssize_t n = job.family.n_states, k
+    if not 0 < n_reported <= n <= n_states or n_states % n or n % n_reported:
+        raise ValueError(f"a chain of {n_states} states can't stand for the emissions' {n}")
+    job.n_states, job.n_reported = n_states, n_reported if n_reported < n_states else 0
+    if n == n_states:
+        return 0
+    cdef int32_t* sources = <int32_t*>allocate(job.call, n_states + LANES, sizeof(int32_t))
+    if sources == NULL:
+        raise MemoryError()
+    for k in range(n_states + LANES):
+        sources[k] = min(k // (n_states // n), n - 1)
+    job.emit_index = sources
+    return 0
+
+
 cdef inline void copy_across(
     const vec* row, Py_ssize_t n_vecs, const int32_t* index, Py_ssize_t width, vec* out
 ) noexcept nogil:

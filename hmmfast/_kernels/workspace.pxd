@@ -103,7 +103,7 @@ cdef inline Workspace* new_workspace(
     cdef const Layout* layout
     cdef Py_ssize_t solo, size, extra
     # With millions of states a row by lanes takes hundreds of MB, so no unused one is allocated.
-    cdef Py_ssize_t tile = 0 if job.family.evaluate == read_given or job.emit_index else ROW_TILE
+    cdef Py_ssize_t tile = 0 if job.family.evaluate == read_given or job.family.chosen else ROW_TILE
     for solo in range(2):
         layout = &job.layouts[solo]
         if longest[solo] == 0:
