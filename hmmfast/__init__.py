@@ -34,15 +34,16 @@ from hmmfast._runtime import __version__, show_config
 
 if TYPE_CHECKING:
     from hmmfast._model.fitting import fit_each
+    from hmmfast._model.forecast import Forecast
     from hmmfast._model.hmm import HMM
     from hmmfast._model.monitor import ConvergenceMonitor
     from hmmfast._model.scoring import score_models
-    from hmmfast._model.stream import Forecast, Stream
+    from hmmfast._model.stream import Stream
 
 #: The names that are imported on first use, by their module in `_model`.
 _LAZY = {
     "ConvergenceMonitor": "monitor",
-    "Forecast": "stream",
+    "Forecast": "forecast",
     "HMM": "hmm",
     "Stream": "stream",
     "fit_each": "fitting",

@@ -44,6 +44,10 @@ def reloaded(model, path):
 
 
 def bits(value):
+    if hasattr(value, "quick_result"):  # the standard errors, before they have been computed
+        value = value.quick_result()
+    if isinstance(value, dict):
+        return {key: bits(own) for key, own in value.items()}
     if isinstance(value, np.random.RandomState):
         return pickle.dumps(value.get_state())
     if hasattr(value, "history"):

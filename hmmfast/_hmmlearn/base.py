@@ -1,5 +1,6 @@
 """The base of the estimators that find one value for each parameter."""
 
+import copy
 import string
 from typing import Any
 
@@ -14,15 +15,15 @@ from hmmfast._hmmlearn.hooks import Statistics, overrides
 from hmmfast._inference.chain import Chain, is_sparse
 from hmmfast._model.data import Data
 from hmmfast._model.inputs import Observations
-from hmmfast._model.methods import Criteria
 from hmmfast._model.stack import Stack
+from hmmfast._model.uncertainty import Uncertainty
 from hmmfast._parts.arrays import Floats, require
 from hmmfast.transitions._given import make_chain
 from hmmfast.transitions._matrix import Matrix
 
 
 @built_in("hmmfast.base")
-class BaseHMM(AbstractHMM, Criteria):
+class BaseHMM(AbstractHMM, Uncertainty):
     """A hidden Markov model trained by Baum-Welch, whose emissions a subclass defines.
 
     To score and decode, override `_compute_log_likelihood`; to sample,
@@ -70,6 +71,8 @@ class BaseHMM(AbstractHMM, Criteria):
         P(first state).
     transmat_ : ndarray or SciPy sparse matrix of shape (K, K)
         ``transmat_[i, j]`` is P(next state j given state i).
+    stderr_ : dict of ndarray
+        Standard errors, under the attributes' names without the underscore, such as "transmat".
     monitor_ : ConvergenceMonitor
         The progress of the last `fit`.
     converged_ : bool
@@ -118,6 +121,20 @@ class BaseHMM(AbstractHMM, Criteria):
     def _count_parameters(self) -> int:
         count: int = vars(self).get("_n_parameters") or self._count_now()
         return count
+
+    def _estimates(self) -> dict[str, Any]:
+        letters = (*self._family_letters.values(), *self._chain_letters.values())
+        return {names[0][:-1]: getattr(self, names[0]) for names, _ in letters}
+
+    def _reported(self, stack: Stack) -> dict[str, Floats]:
+        model: Any = copy.copy(self)
+        each = []
+        for n in range(len(stack)):
+            for attributes in self._family_attributes(stack.emissions[0], n).values():
+                vars(model).update(attributes)
+            each.append(model._estimates())
+        found = {key: np.array([own[key] for own in each]) for key in each[0] if key != "transmat"}
+        return found | {"startprob": stack.chain.start, "transmat": stack.chain.trans}
 
     def _count_now(self) -> int:
         """Zeros count as structural."""

@@ -181,6 +181,9 @@ class Inference(Hooks):
             (chain, emitter, batch) if batch.n_features == n_columns else self._problem(batch)
         )
 
+    def _families(self) -> list[Family] | None:
+        return [self._checked().family] if self._has_fused_emissions() else None
+
     def _expected_rows(self, probs: Floats) -> Any:
         family = self._family()
         return None if family is None else family.expectation(probs)

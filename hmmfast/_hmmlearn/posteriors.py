@@ -57,7 +57,7 @@ class DirichletChain(Matrix):
     def started(self, moves: Floats) -> Self:
         return self.updated(trans=self.concentrations[1] + self.smoothed(moves))
 
-    def maximize(self, firsts: Floats, counts: Floats) -> Self:
+    def maximize(self, firsts: Floats, counts: Floats, more: Any = None) -> Self:
         return self.updated(
             start=self.concentrations[0] + firsts, trans=self.concentrations[1] + counts
         )

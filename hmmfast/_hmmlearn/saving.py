@@ -9,6 +9,7 @@ from hmmfast._hmmlearn.defaults import Default
 from hmmfast._model import json_file
 from hmmfast._model.json_file import Document, FilePath, fields
 from hmmfast._model.json_values import numbers, read_parameter, read_setting, to_json
+from hmmfast._model.uncertainty import Uncertainty
 from hmmfast._parts.arrays import as_floats, check_integer
 
 
@@ -63,6 +64,8 @@ def save(model: Any, path: FilePath) -> None:
         training["n_parameters"] = int(model._n_parameters)
     if model.monitor_.history:
         training["history"] = as_floats("monitor_.history", model.monitor_.history)
+    if isinstance(model, Uncertainty):
+        training |= model._errors_for_file()
     settings = {
         name: to_json(name, value)
         for name, value in model.get_params(deep=False).items()
@@ -93,7 +96,13 @@ def rebuild(cls: Any, sections: Document, labels: dict[str, Any]) -> Any:
         '"training"',
         sections.get("training", {}),
         (),
-        ("converged", "history", "n_parameters", *training_keys),
+        (
+            "converged",
+            "history",
+            "n_parameters",
+            *training_keys,
+            *["stderr"] * issubclass(cls, Uncertainty),
+        ),
     )
     parameters |= {
         key: read_parameter(key, training[key]) for key in training_keys if key in training
@@ -112,4 +121,6 @@ def rebuild(cls: Any, sections: Document, labels: dict[str, Any]) -> Any:
     for name, size in sizes.items():
         if labels.get(name) is not None and len(labels[name]) != size:
             raise ValueError(f"{name} has {len(labels[name])} entries, but the model takes {size}")
+    if "stderr" in training:
+        model._read_errors(training["stderr"])
     return model

@@ -59,6 +59,10 @@ class Data(ABC):
     def fetch(self, rows: Integers) -> tuple[Array, Labels | None]:
         """The observations and the known states at the ascending rows."""
 
+    @abstractmethod
+    def mapped(self, change: Callable[[Batch], Batch]) -> "Data":
+        """The same sequences, with other columns."""
+
     def column_name(self, column: int) -> object:
         """What the caller calls a column."""
         return column
@@ -186,6 +190,9 @@ class Sequences(Data):
 
     def add_up(self, work: "Callable[[Sequences], Result]", merge: Any = add) -> Result:
         return work(self)
+
+    def mapped(self, change: Callable[[Batch], Batch]) -> "Sequences":
+        return Sequences(change(self.batch), self.states, self.weights, self.n_threads, self.spans)
 
     def fetch(self, rows: Integers) -> tuple[Array, Labels | None]:
         return _rows.take(self.batch, rows), None if self.states is None else self.states[rows]

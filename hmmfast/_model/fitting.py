@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
-from hmmfast._model import training
+from hmmfast._model import design, training
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.inputs import Observations
 from hmmfast._model.methods import Methods
@@ -92,7 +92,7 @@ class Fitting(Methods):
         ConvergenceWarning
             If `n_iter` iterations did not meet `tol`. ``converged_`` is then false.
         RuntimeWarning
-            If a state has no rows, or has collapsed.
+            If a state has no rows or has collapsed, or inputs separate the outcomes.
         """
         with self._unchanged_on_failure():
             faults = self._run_training(self._training_data(X, lengths, states, sample_weight))
@@ -102,6 +102,7 @@ class Fitting(Methods):
     @contextmanager
     def _unchanged_on_failure(self) -> Iterator[None]:
         before = dict(vars(self))
+        vars(self).pop("_errors", None)  # they are about the last fit
         try:
             yield
         except BaseException as error:
@@ -114,6 +115,7 @@ class Fitting(Methods):
         """Fit the model, and return what is amiss with it."""
         self._look_over(data)
         template, settings = self._fit_template(data), self._training_settings()
+        data = design.for_training(template, data)
         run = Training(template, data, settings)
         try:
             run.run()
@@ -196,7 +198,7 @@ class _EachFit:
             return copy.deepcopy(model)
         new = object.__new__(type(model))  # what training changes, it replaces
         for name, value in vars(model).items():
-            is_plain = value is None or isinstance(value, str | int | float)
+            is_plain = value is None or isinstance(value, str | int | float) or name == "_errors"
             vars(new)[name] = value if is_plain else copy.copy(value)
         if hasattr(new, "monitor_"):
             new.monitor_.history = copy.copy(model.monitor_.history)
@@ -240,7 +242,7 @@ class _EachFit:
         if not entries:
             return
         models = [self.fitted[n] for n, _ in entries]
-        data = entries[0][1]
+        data: Data = entries[0][1]
         try:
             template, settings = models[0]._fit_template(data), models[0]._training_settings()
             if len(entries) > 1 and not training.needs_search(template):
@@ -253,6 +255,7 @@ class _EachFit:
                 return
             if len(entries) > 1:
                 data = Sequences.side_by_side([own for _, own in entries])
+            data = design.for_training(template, data)
             run = Training(template, data, settings)
             run.run()
         except ValueError as error:

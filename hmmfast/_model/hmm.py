@@ -1,8 +1,8 @@
 """The model: a start, transitions, and emission families that combine freely."""
 
 import inspect
-from collections.abc import Collection, Hashable
-from typing import Any, Self
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,25 +12,39 @@ from hmmfast._inference.batch import Array, Batch
 from hmmfast._inference.chain import MAX_SPARSE_STATES, MAX_STATES, Chain, is_sparse
 from hmmfast._inference.request import Emitter
 from hmmfast._inference.stationary import stationary_distribution
-from hmmfast._model import hmm_file, inputs, layout, training
+from hmmfast._model import design, drawing, hmm_file, inputs, layout, training
 from hmmfast._model.data import Data, Sequences
-from hmmfast._model.fitting import Fitting
 from hmmfast._model.inputs import Observations
 from hmmfast._model.json_file import FilePath
 from hmmfast._model.layout import Member
 from hmmfast._model.memo import remembered
-from hmmfast._model.methods import Criteria
 from hmmfast._model.monitor import ConvergenceMonitor
-from hmmfast._model.stack import Emissions, Stack
+from hmmfast._model.stack import Stack
+from hmmfast._model.stream import Stream
+from hmmfast._model.stream_with_inputs import StreamWithInputs
 from hmmfast._model.training import Fit, Settings
+from hmmfast._model.uncertainty import Uncertainty
 from hmmfast._parts.arrays import Floats, check_integer
-from hmmfast._parts.walk import States, Walk, cumulative
-from hmmfast.emissions._categorical import Categorical
+from hmmfast._parts.walk import States
+from hmmfast.emissions._family import Family
 from hmmfast.transitions._given import make_chain
+from hmmfast.transitions._kind import Kind
 from hmmfast.transitions._matrix import Matrix
 
 
-class HMM(Fitting, Criteria):
+class Checked(NamedTuple):
+    """A model that has all its values, and valid ones."""
+
+    chain: Chain
+    stack: Stack
+    #: None unless it is the same for all data, and takes them as they are.
+    emitter: Emitter | None
+    is_plain: bool
+    #: The objects whose ids are in `HMM._state`, which have to stay alive.
+    sources: Any
+
+
+class HMM(Uncertainty):
     """A hidden Markov model with any emission families.
 
     Values given to the start, the transitions or a family are where training starts. A model that
@@ -44,7 +58,8 @@ class HMM(Fitting, Criteria):
         One family of `hmmfast.emissions`. Or, for a table, a dict from a column's name (a tuple of
         names for a vector family) to a family. Columns are independent given the state.
     transitions : array_like or SciPy sparse matrix of shape (K, K), optional
-        P(next state j given state i). Zeros stay zero, and NaN is left to `fit`.
+        P(next state j given state i). Zeros stay zero, and NaN is left to `fit`. Or a `Logit`,
+        `Durations` or `Rates` of `hmmfast.transitions`.
     start : {"auto", "stationary", "free"} or array_like of shape (K,)
         P(first state). "stationary" is that of the transitions, as part of the likelihood. "free"
         is maximum likelihood. "auto" is stationary for one sequence of an irreducible chain, and
@@ -73,6 +88,8 @@ class HMM(Fitting, Criteria):
         unless the parameter is shared.
     startprob_ : ndarray of shape (K,)
     transmat_ : ndarray or SciPy sparse array of shape (K, K)
+    stderr_ : dict of ndarray
+        Standard errors, under the keys of ``params_`` and under "startprob" and "transmat".
     log_likelihood_ : float
         log P(the training data), weighted and with their known states.
     n_parameters_ : int
@@ -98,6 +115,8 @@ class HMM(Fitting, Criteria):
     n_parameters_: int
     #: What `fit` has made of `emissions`: the fields of each `Member`.
     _layout: list[tuple[Any, ...]]
+    #: A fitted model's `Kind` of transitions, if it has one, and whether its start is stationary.
+    _fitted_kind: tuple[Any, bool] = (None, False)
 
     def __init__(
         self,
@@ -170,49 +189,79 @@ class HMM(Fitting, Criteria):
         return {k: v for k, v in found.items() if v is not None} if members[0].prefix else found[""]
 
     @property
+    def _kind(self) -> Any:
+        """The transitions, if they are not a matrix."""
+        if "_layout" in vars(self):
+            return self._fitted_kind[0]
+        return self.transitions if isinstance(self.transitions, Kind) else None
+
+    def _chain_inputs(self) -> tuple[Any, ...]:
+        return self._kind.input_columns() if self._kind else ()
+
+    @property
     def _state(self) -> dict[Any, Any]:
         """All that `_checked_anew` reads, for `remembered` to compare."""
         if "params_" in vars(self):
             return {**self.params_, 0: self.startprob_, 1: self.transmat_, 2: id(self._layout)}
-        state: dict[Any, Any] = {0: self.start, 1: self.transitions, 2: self.n_states}
+        kind = self._kind
+        state: dict[Any, Any] = {
+            0: self.start,
+            1: kind.state() if kind else self.transitions,
+            2: self.n_states,
+        }
         for member in self._members():
             state[member.prefix] = {**member.family.values(), 0: id(member.family)}
         return state
 
-    def _checked(self) -> tuple[Chain, Emissions, Emitter | None, Any]:
+    def _checked(self) -> Checked:
         return remembered(self, ("_state",), self._checked_anew)
 
-    def _checked_anew(self) -> tuple[Chain, Emissions, Emitter | None, Any]:
-        """The chain, the families, their emitter unless the data shape it, and what ids are of."""
+    def _chain_as_it_stands(self) -> Matrix:
+        if "params_" in vars(self):
+            kind, is_stationary = self._fitted_kind
+            trans = kind.with_fitted(self.params_, self.transmat_) if kind else self.transmat_
+            chain = make_chain(
+                len(self.startprob_), self.startprob_, trans, ("startprob_", "transmat_")
+            )
+            return chain.stationary() if is_stationary else chain
+        chain = self._given_chain()
+        if not isinstance(self.start, str) or self.start == "free" or chain.lacks_moves():
+            return chain
+        if self._kind:
+            return self._with_start(chain, is_lone=True)
+        if self.start == "stationary" or chain.is_irreducible():
+            chain.start = stationary_distribution(chain.matrix())[None]
+        return chain
+
+    def _checked_anew(self) -> Checked:
         members = self._members()
         if "params_" in vars(self):
             members = [m._replace(family=m.family.replace(**self._own_params(m))) for m in members]
-            chain = make_chain(
-                len(self.startprob_), self.startprob_, self.transmat_, ("startprob_", "transmat_")
-            )
-        else:
-            chain = self._given_chain()
-            if (
-                isinstance(self.start, str)
-                and self.start != "free"
-                and not np.isnan(chain.trans).any()
-                and (self.start == "stationary" or chain.is_irreducible())
-            ):
-                chain.start = stationary_distribution(chain.matrix())[None]
-        emissions = layout.placed(members, chain.n_states)
-        names = {"start": chain.start, "transitions": chain.trans} | {
-            member.prefix + name: values
-            for member, family in zip(members, emissions, strict=True)
-            for name, values in family.values().items()
-        }
-        if absent := [name for name, values in names.items() if np.isnan(values).any()]:
+        with np.errstate(all="ignore"):
+            stack = layout.placed(members, self._chain_as_it_stands())
+        places = self._places(stack)
+        if absent := [
+            key
+            for key, (n, name) in places.items()
+            if np.isnan(getattr(stack.parts[n], name)).any()
+        ]:
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError(f"This HMM has no values for {absent} yet: give them, or call fit")
-        is_static = not any(f.is_tabulated or f.may_overshoot for f in emissions)
+        is_plain = stack.chain.is_plain and not stack.has_design
+        is_static = is_plain and not any(f.is_tabulated or f.may_overshoot for f in stack.emissions)
         with np.errstate(all="ignore"):
-            emitter = emissions.emitter() if is_static else None
-        return chain.chain(), emissions, emitter, (vars(self).get("_layout"), self.emissions)
+            emitter = stack.emissions.emitter() if is_static else None
+            chain = stack.chain.chain()
+        sources = vars(self).get("_layout"), self.emissions, self.transitions
+        return Checked(chain, stack, emitter, is_plain, sources)
+
+    def _places(self, stack: Stack) -> dict[str, tuple[int, str]]:
+        """By key, each parameter's part and its name there."""
+        places = {key: (0, name) for key, name in stack.chain.keys().items()}
+        for n, member in enumerate(self._members(), 1):
+            places |= {member.prefix + name: (n, name) for name in member.family.declared}
+        return places
 
     def _own_params(self, member: Member) -> dict[str, Any]:
         return {name: self.params_.get(member.prefix + name) for name in member.family.declared}
@@ -228,85 +277,178 @@ class HMM(Fitting, Criteria):
         return make_chain(self.n_states, start, self.transitions, ("start", "transitions"))
 
     def _batch(self, X: Observations, lengths: ArrayLike | None = None) -> Batch:
-        return layout.read(self._members(), X, lengths, self.sequence_column)
+        return layout.read(self._members(), X, lengths, self.sequence_column, self._kind)
+
+    def _blank_rows(self, n_steps: int | None, inputs: Any) -> Batch:
+        return layout.blank_rows(self._members(), self._kind, n_steps, inputs)
 
     def _way_of_reading(self) -> Hashable:
-        return self.sequence_column, *(
-            (m[1:], m.family.input_columns(), repr(getattr(m.family, "symbols", 0)))
-            for m in self._members()
+        return (
+            self.sequence_column,
+            self._chain_inputs(),
+            type(self._kind).__name__,
+            *(
+                (m[1:], m.family.input_columns(), repr(getattr(m.family, "symbols", 0)))
+                for m in self._members()
+            ),
         )
 
     def _checked_chain(self) -> Chain:
-        return self._checked()[0]
+        return self._checked().chain
+
+    def _has_fused_emissions(self) -> bool:
+        return self._checked().is_plain
+
+    def _new_stream(self) -> Stream:
+        return Stream(self) if self._checked().is_plain else StreamWithInputs(self)
+
+    def _families(self) -> Sequence[Family]:
+        return self._checked().stack.emissions
+
+    def _parts(self, batch: Batch | None = None) -> Stack:
+        stack = self._checked().stack
+        if batch is None:
+            return stack
+        families, (*columns, last) = [*stack.emissions], design.raw_columns(stack)
+        if batch.n_features != last.stop:
+            raise ValueError(f"X has {batch.n_features} features, but the model has {last.stop}")
+        for n, family in enumerate(families):
+            if family.is_tabulated:
+                (survey,) = training.survey([family], [columns[n]], Sequences(batch))
+                families[n] = family.for_counts(survey, batch.n_rows)
+        return Stack(stack.chain, families)
 
     def _problem(self, batch: Batch) -> tuple[Chain, Emitter, Batch]:
-        chain, emissions, emitter, _ = self._checked()
-        if batch.n_features != (width := emissions[-1].columns.stop):
-            raise ValueError(f"X has {batch.n_features} features, but the model has {width}")
-        if emitter is None:
-            families = [*emissions]
-            for n, family in enumerate(families):
-                if family.is_tabulated:
-                    (survey,) = training.survey([family], [family.columns], Sequences(batch))
-                    families[n] = family.for_counts(survey, batch.n_rows)
-            with np.errstate(all="ignore"):
-                emitter = Emissions(families).emitter()
-        return chain, emitter, batch
+        chain, stack, emitter, is_plain, _ = self._checked()
+        if emitter is not None and batch.n_features == stack.emissions[-1].columns.stop:
+            return chain, emitter, batch
+        stack = self._parts(batch)
+        with np.errstate(all="ignore"):
+            if is_plain:
+                return chain, stack.emissions.emitter(), batch
+            return stack.problem(design.designed(stack, batch), self.n_threads)
 
-    def _by_column(self, results: list[Any]) -> Any:
+    def _emission_problem(self, batch: Batch) -> tuple[Emitter, Batch]:
+        stack = self._parts(batch)
+        if any(family.memory for family in stack.emissions):
+            raise ValueError(
+                "With centred=True an observation depends on earlier states too, so it has no "
+                "density per state"
+            )
+        with np.errstate(all="ignore"):
+            return stack.emissions.emitter(), design.designed(stack, batch)
+
+    def get_stationary_distribution(self) -> Floats:
+        """Compute the long-run share of the steps in each state.
+
+        It is the π for which ``π @ transmat_`` is π; with `Durations`, weighted by the mean stays.
+
+        Returns
+        -------
+        ndarray of shape (n_states,)
+        """
+        if "params_" in vars(self) and self._chain_inputs():
+            return stationary_distribution(self.transmat_)
+        return self._checked().stack.chain.occupancy()
+
+    def _by_column(self, results: list[Any], per_symbol: bool = False) -> Any:
         members = self._members()
         if not members[0].prefix:
             return results[0]
         columns = {}
         for member, rows in zip(members, results, strict=True):
-            is_per_symbol = member.n_columns == 1 and isinstance(member.family, Categorical)
+            is_whole = rows is None or (
+                per_symbol and member.n_columns == 1 and member.family.takes_symbols
+            )
             for n, name in enumerate(member.columns or ()):
-                is_whole = rows is None or (is_per_symbol and rows.dtype.kind == "f")
                 columns[name] = rows if is_whole else rows[:, n]
         return columns
 
     def _expected_rows(self, probs: Floats) -> Any:
-        return self._by_column([family.expectation(probs) for family in self._checked()[1]])
+        return self._by_column([family.expectation(probs) for family in self._families()], True)
 
     def _count_parameters(self) -> int:
         if "n_parameters_" in vars(self):
             return self.n_parameters_
-        chain, emissions = self._checked()[:2]
-        given = make_chain(chain.n_states, chain.start, chain.matrix(), chain.names)
-        stack = self._with_fixed(Stack(given, emissions), check=False)
+        stack = self._with_fixed(self._checked().stack, check=False)
         if isinstance(self.start, str) and self.start != "free" and "params_" not in vars(self):
             stack.chain.held = {**stack.chain.held, "start": True}
         return sum(part.count_free() for part in stack.parts)
 
+    def _count_rows(self, batch: Batch, stack: Stack | None = None) -> int:
+        if stack is None:
+            stack = self._parts(batch)
+            batch = design.designed(stack, batch)
+        return sum(
+            int(
+                np.any(
+                    [
+                        ~np.isnan(f.observations(rows[:, f.columns])).all(axis=1)
+                        for f in stack.emissions
+                    ],
+                    axis=0,
+                ).sum()
+            )
+            for rows in _rows.blocks(batch)
+        )
+
+    def _estimates(self) -> dict[str, Any]:
+        if "params_" in vars(self):
+            return self.params_ | {"startprob": self.startprob_, "transmat": self.transmat_}
+        stack = self._checked().stack
+        return {key: own[0] for key, own in self._reported(stack).items()} | {
+            "transmat": stack.chain.matrix()
+        }
+
+    def _reported(self, stack: Stack) -> dict[str, Floats]:
+        params = {
+            member.prefix + name: values
+            for member, family in zip(self._members(), stack.emissions, strict=True)
+            for name, values in family.exported().items()
+        }
+        chain = stack.chain
+        return (
+            params | chain.exported() | {"startprob": chain.starts(), "transmat": chain.matrices()}
+        )
+
     def sample(
-        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
+        self,
+        n_samples: int | None = None,
+        random_state: Any = None,
+        currstate: int | None = None,
+        *,
+        inputs: Any = None,
     ) -> tuple[Any, States]:
         """Draw one sequence from the model.
 
         Parameters
         ----------
-        n_samples : int
-            Its length.
+        n_samples : int, optional
+            Its length. By default 1, or as many as `inputs` has rows.
         random_state : int or numpy.random.Generator, optional
             By default, the model's `random_state`.
         currstate : int, optional
             The first state. By default it is drawn from the start.
+        inputs : table, optional
+            The model's inputs, trials and times, with a row per step. Before the first row, lags
+            rest where the first state would keep them; for a link other than the identity, at 0.
 
         Returns
         -------
         X : ndarray of shape (n_samples, n_features), or a dict of columns for a dict of families
         states : ndarray of shape (n_samples,)
         """
-        chain, emissions = self._checked()[:2]
-        check_integer("n_samples", n_samples, 1)
+        chain = self._checked_chain()
+        check_integer("n_samples", 1 if n_samples is None else n_samples, 1)
+        blank = self._blank_rows(n_samples, inputs)
+        check_integer("n_samples", blank.n_rows, 1)
         seed = self.random_state if random_state is None else random_state
         rng = np.random.default_rng(training.draw_seed(seed))
-        if currstate is None:
-            currstate = int(cumulative(chain.start).searchsorted(rng.random(), side="right"))
-        check_integer("currstate", currstate, 0, chain.n_states - 1)
-        walk = Walk(chain.matrix(), int(currstate), int(n_samples))
-        states = np.fromiter(walk.states(rng.random(n_samples - 1).tolist()), np.intp, n_samples)
-        return self._by_column([family.draw(states, rng) for family in emissions]), states
+        if currstate is not None:
+            check_integer("currstate", currstate, 0, chain.n_states - 1)
+        with np.errstate(all="ignore"):
+            states, rows = drawing.draw(self._parts(blank), chain, blank, currstate, rng)
+        return self._by_column(rows), states
 
     def save(self, path: FilePath) -> None:
         """Write the model as JSON, from which `hmmfast.load` restores it bit for bit.
@@ -327,6 +469,7 @@ class HMM(Fitting, Criteria):
 
     def _begin_fit(self, members: list[Member]) -> None:
         self._layout = [*map(tuple, members)]
+        self._fitted_kind = self.transitions if isinstance(self.transitions, Kind) else None, False
         self.monitor_ = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
 
     def _training_data(
@@ -338,6 +481,7 @@ class HMM(Fitting, Criteria):
             X,
             self.sequence_column,
             states if isinstance(states, str) else None,
+            *(self.transitions.input_columns() if isinstance(self.transitions, Kind) else ()),
         )
         self._begin_fit(layout.with_symbols_of(members, X))
         if isinstance(states, str):
@@ -371,32 +515,31 @@ class HMM(Fitting, Criteria):
         )
 
     def _fit_template(self, data: Data) -> Stack:
-        chain = self._given_chain()
         has_gaps, surveys = zip(*self._findings, strict=True)
+        stack = layout.placed(self._members(), self._given_chain(), [*has_gaps])
         families = [
             family.for_counts(survey, data.n_rows) if family.is_tabulated else family
-            for family, survey in zip(
-                layout.placed(self._members(), self.n_states, [*has_gaps]), surveys, strict=True
-            )
+            for family, survey in zip(stack.emissions, surveys, strict=True)
         ]
-        stack = self._with_fixed(Stack(chain, families), check=True)
+        stack = self._with_fixed(Stack(stack.chain, families), check=True)
+        with np.errstate(all="ignore"):
+            stack.chain = self._with_start(stack.chain, is_lone=np.count_nonzero(data.lengths) == 1)
+        return stack
+
+    def _with_start(self, chain: Matrix, *, is_lone: bool) -> Matrix:
+        """With the start that `start` asks for, for one sequence or for several."""
         start = self.start if isinstance(self.start, str) else "given"
         if start == "stationary" and not chain.is_irreducible():
             raise ValueError(
                 "start='stationary' needs transitions that lead from every state to every other"
             )
-        is_lone = np.count_nonzero(data.lengths) == 1
         if start == "stationary" or (start == "auto" and is_lone and chain.is_irreducible()):
-            stack.chain = stack.chain.stationary()
-        elif start == "auto":
-            stack.chain.wants_pseudo_start = True
-        return stack
+            return chain.stationary()
+        return chain.replace(wants_pseudo_start=start == "auto")
 
     def _with_fixed(self, stack: Stack, *, check: bool) -> Stack:
         """With the given values of what `fixed` names held."""
-        places = {"start": (0, "start"), "transitions": (0, "trans")}
-        for n, member in enumerate(self._members(), 1):
-            places |= {member.prefix + name: (n, name) for name in member.family.declared}
+        places = self._places(stack)
         parts = [part.replace(held={}) for part in stack.parts]
         for key in [self.fixed] if isinstance(self.fixed, str) else self.fixed:
             if key not in places:
@@ -409,21 +552,21 @@ class HMM(Fitting, Criteria):
         return Stack(parts[0], parts[1:])
 
     def _adopt_fits(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
-        stack, members = fits[0].stack, self._members()
+        stack = fits[0].stack
         with np.errstate(all="ignore"):
-            log_probs = data.add_up(stack.score).tolist()
+            log_probs, params = data.add_up(stack.score).tolist(), self._reported(stack)
         n_parameters = sum(part.count_free() for part in template.parts)
-        params = {
-            member.prefix + name: values
-            for member, family in zip(members, stack.emissions, strict=True)
-            for name, values in family.exported().items()
-        }
+        starts, matrices = params.pop("startprob"), params.pop("transmat")
         for model, fit in zip(models, fits, strict=True):
             del model._findings
             model.params_ = {name: np.array(values[fit.model]) for name, values in params.items()}
-            model.startprob_ = stack.chain.start[fit.model].copy()
-            model.transmat_ = stack.chain.matrix(fit.model)
+            model.startprob_ = starts[fit.model].copy()
+            model.transmat_ = (
+                matrices[fit.model].copy() if self._kind else stack.chain.matrix(fit.model)
+            )
             model.log_likelihood_, model.n_parameters_ = log_probs[fit.model], n_parameters
+            if self._kind:
+                model._fitted_kind = self._kind, stack.chain.is_stationary
 
 
 def _columns_with_gaps(part: Sequences) -> Array:

@@ -5,14 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from hmmfast import emissions
+from hmmfast import emissions, transitions
 from hmmfast._inference.chain import is_sparse
 from hmmfast._model import json_file, layout, training
 from hmmfast._model.json_file import Document, FilePath, fields
-from hmmfast._model.json_values import numbers, read_parameter, read_setting, to_json
+from hmmfast._model.json_values import (
+    numbers,
+    read_parameter,
+    read_setting,
+    read_with_gaps,
+    to_json,
+    with_nulls,
+)
 from hmmfast._model.layout import Member
 from hmmfast._parts.arrays import check_integer
 from hmmfast.emissions import Family
+from hmmfast.transitions._kind import Kind
 
 FORMAT = 2
 FAMILIES = {
@@ -20,7 +28,9 @@ FAMILIES = {
     for name in emissions.__all__
     if isinstance(family := getattr(emissions, name), type) and family is not Family
 }
+KINDS = {name: getattr(transitions, name) for name in transitions.__all__}
 _PLAIN = ("n_states", "n_init", "n_iter", "tol", "random_state", "n_threads", "verbose")
+_ARRAYS = ("coef", "rates", "transitions")
 _TRAINING = ("log_likelihood", "n_parameters", "converged", "history")
 
 
@@ -44,9 +54,16 @@ def save(model: Any, path: FilePath) -> None:
             _write_member(member, member.family.replace(**model._own_params(member)))
             for member in model._members()
         ]
+        if kind := model._kind:
+            fitted = kind.with_fitted(model.params_, None)
+            sections["parameters"] |= {
+                "transitions": _write_values("transitions", fitted),
+                "stationary": model._fitted_kind[1],
+            }
         found = {name: getattr(model, f"{name}_", None) for name in _TRAINING[:3]}
         found["history"] = list(model.monitor_.history)
         sections["training"] = {k: to_json(k, v) for k, v in found.items() if v is not None}
+        sections["training"] |= model._errors_for_file()
     json_file.write(path, "HMM", None, sections, FORMAT)
 
 
@@ -67,13 +84,24 @@ def _write_values(name: str, values: Any) -> Any:
         return values
     if is_sparse(values):
         return to_json(name, values)
-    array = np.asarray(values, np.float64)
-    return np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload, unused-ignore]
+    return _write_kind(values) if isinstance(values, Kind) else with_nulls(values)
+
+
+def _write_kind(kind: Kind) -> Document:
+    if KINDS.get(type(kind).__name__) is not type(kind):
+        _refuse_code(f"the transitions {type(kind).__name__}")
+    document: Document = {"name": type(kind).__name__}
+    for name, value in kind.arguments().items():
+        if isinstance(value, Family):
+            document[name] = _write_family(value)
+        else:
+            document[name] = _write_values(name, value) if name in _ARRAYS else value
+    return document
 
 
 def _write_family(family: Family) -> Document:
-    kind = type(family).__name__
-    if FAMILIES.get(kind) is not type(family):
+    kind = family.kind.__name__
+    if FAMILIES.get(kind) is not family.kind:
         _refuse_code(f"the family {kind}")
     document: Document = {"name": kind}
     for name, value in family.arguments().items():
@@ -126,13 +154,25 @@ def rebuild(cls: Any, sections: Document) -> Any:
 
 def _read_values(name: str, value: Any) -> Any:
     if isinstance(value, dict):
-        return read_parameter("transmat", value)
-    if isinstance(value, list):
-        entries = np.array(value, object)
-        entries[entries == np.array(None)] = 0
-        numbers(name, entries.tolist())
-        return np.array(value, np.float64)
-    return value
+        return _read_kind(value) if "name" in value else read_parameter("transmat", value)
+    return read_with_gaps(name, value) if isinstance(value, list) else value
+
+
+def _read_kind(document: Any) -> Kind:
+    if not isinstance(document, dict) or document.get("name") not in list(KINDS):
+        raise ValueError(
+            f'"transitions" must have a "name" among {", ".join(KINDS)}, not {document!r:.60}'
+        )
+    kind = KINDS[document["name"]]
+    first, *others = kind.defaults
+    given = fields('"transitions"', document, ("name", first), others)
+    arguments = {
+        k: _read_values(k, v) if k in _ARRAYS else v for k, v in given.items() if k != "name"
+    }
+    if "family" in arguments:
+        arguments["family"] = _read_family(arguments["family"])
+    made: Kind = kind(**arguments)
+    return made
 
 
 def _read_family(document: Any) -> Family:
@@ -180,11 +220,20 @@ def _read_emissions(document: Any) -> Any:
 
 
 def _read_fit(model: Any, sections: Document) -> None:
-    given = fields('"parameters"', sections["parameters"], ("startprob", "transmat", "emissions"))
+    given = fields(
+        '"parameters"',
+        sections["parameters"],
+        (
+            "startprob",
+            "transmat",
+            "emissions",
+            *(("transitions", "stationary") if isinstance(model.transitions, Kind) else ()),
+        ),
+    )
     is_lone, members = isinstance(model.emissions, Family), []
     found = _read_members(given["emissions"])
-    kinds = [type(member.family) for member in layout.members_of(model.emissions)]
-    if kinds != [type(family) for _, family in found] or not (is_lone or all(c for c, _ in found)):
+    kinds = [member.family.kind for member in layout.members_of(model.emissions)]
+    if kinds != [family.kind for _, family in found] or not (is_lone or all(c for c, _ in found)):
         raise ValueError('"parameters" and "settings" differ in their emissions')
     model.params_ = {}
     for columns, family in found:
@@ -200,7 +249,16 @@ def _read_fit(model: Any, sections: Document) -> None:
     )
     if np.shape(model.startprob_) != (model.n_states,):
         raise ValueError(f'"startprob" must have an entry for each of the {model.n_states} states')
-    _read_training(model, fields('"training"', sections.get("training", {}), (), _TRAINING))
+    if "transitions" in given:
+        kind = _read_kind(given["transitions"])
+        if type(kind) is not type(model.transitions):
+            raise ValueError('"parameters" and "settings" differ in their transitions')
+        model._fitted_kind = kind, given["stationary"] is True
+        exported = kind.placed(model.startprob_).exported()
+        model.params_ |= {key: np.array(values[0]) for key, values in exported.items()}
+    _read_training(
+        model, fields('"training"', sections.get("training", {}), (), (*_TRAINING, "stderr"))
+    )
 
 
 def _read_training(model: Any, found: Document) -> None:
@@ -213,3 +271,5 @@ def _read_training(model: Any, found: Document) -> None:
         model.converged_ = found["converged"] is True
     model.monitor_.history.extend(numbers("history", found.get("history", [])).ravel().tolist())
     model.monitor_.iter = len(model.monitor_.history)
+    if "stderr" in found:
+        model._read_errors(found["stderr"])

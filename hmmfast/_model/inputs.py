@@ -1,5 +1,6 @@
 """What callers hand to a model: arrays, lists of sequences, and tables with named columns."""
 
+import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -148,6 +149,19 @@ def refuse_unknown(batch: Batch, columns: slice, values: Array, symbols: Sequenc
         value = values[batch.row_number(sequence, step)].tolist()[column]
         rule = f"Symbols must be among {list(symbols)!r:.200}"
         raise bad_value(batch, sequence, step, column + (columns.start or 0), value, rule)
+
+
+def in_days(times: Array) -> Array:
+    """Dates and durations as days; numbers as they are."""
+    if times.dtype.kind == "O" and any(isinstance(time, datetime.date) for time in times):
+        times = times.astype("datetime64[us]")
+    if times.dtype.kind == "M":
+        times = (
+            times - np.datetime64(0, "D")
+            if np.datetime_data(times.dtype)[0] not in "YM"
+            else times.astype("M8[D]") - np.datetime64(0, "D")
+        )
+    return times / np.timedelta64(1, "D") if times.dtype.kind == "m" else times
 
 
 def as_numbers(values: Array, name: Any) -> Array:

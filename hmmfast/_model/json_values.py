@@ -52,6 +52,22 @@ def numbers(name: str, value: Any, whole: bool = False) -> NDArray[Any]:
     return as_floats(name, array) if array.dtype.kind == "f" else array
 
 
+def with_nulls(values: Any) -> Any:
+    """Nested lists with null for NaN, and "-inf" for that."""
+    array = np.asarray(values, np.float64)
+    entries = array.astype(object)
+    entries[np.isnan(array)], entries[np.isneginf(array)] = None, "-inf"
+    return entries.tolist()
+
+
+def read_with_gaps(name: str, value: Any) -> NDArray[np.float64]:
+    """The reverse of `with_nulls`."""
+    entries = np.array(value, object)
+    is_null, is_least = entries == np.array(None), entries == "-inf"
+    array = numbers(name, np.where(is_null | is_least, 0, entries).tolist())
+    return np.where(is_null, np.nan, np.where(is_least, -np.inf, array))
+
+
 def read_parameter(key: str, value: Any) -> Any:
     """An array of floats or, for "transmat", perhaps a sparse matrix."""
     if key != "transmat" or not isinstance(value, dict):

@@ -10,10 +10,12 @@ from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Array, Batch
 from hmmfast._model import inputs
 from hmmfast._model.inputs import Observations, Table
-from hmmfast._model.stack import Emissions
-from hmmfast.emissions._categorical import Categorical
+from hmmfast._model.stack import Stack
+from hmmfast._parts.arrays import check_integer, require
 from hmmfast.emissions._family import Family
 from hmmfast.emissions._terms import Place
+from hmmfast.transitions import Logit, Rates, _histories
+from hmmfast.transitions._matrix import Matrix
 
 
 class Member(NamedTuple):
@@ -65,21 +67,28 @@ def named(members: list[Member], X: Observations, *others: Any) -> list[Member]:
     return [member._replace(columns=columns, n_columns=len(columns))]
 
 
-def wanted_columns(members: list[Member]) -> list[Any]:
+def wanted_columns(members: list[Member], chain_inputs: tuple[Any, ...] = ()) -> list[Any]:
     """The table's columns, in the order of the batch's."""
-    return [n for m in members for n in (*(m.columns or ()), *m.family.input_columns())]
+    names = [n for m in members for n in (*(m.columns or ()), *m.family.input_columns())]
+    return [*names, *chain_inputs]
+
+
+def symbols_of(member: Member) -> Any:
+    """The symbols that its columns hold, if they have been named."""
+    return getattr(member.family, "symbols", None) if member.family.takes_symbols else None
 
 
 def needs_symbols(member: Member) -> bool:
     """Whether the training data are to say if the family's symbols are text, and which."""
-    return isinstance(member.family, Categorical) and member.family.symbols is None
+    return member.family.takes_symbols and symbols_of(member) is None
 
 
 def with_symbols(member: Member, values: list[Array]) -> Member:
     """With the sorted symbols of these values, if they are text."""
     if not any(map(inputs.holds_text, values)):
         return member
-    return member._replace(family=member.family.replace(symbols=inputs.sorted_symbols(values)))
+    family: Any = member.family
+    return member._replace(family=family.with_symbols(inputs.sorted_symbols(values)))
 
 
 def with_symbols_of(members: list[Member], X: Observations) -> list[Member]:
@@ -114,42 +123,49 @@ def encoded_batch(X: Observations, lengths: ArrayLike | None, symbols: list[Any]
     return batch
 
 
-def read(members: list[Member], X: Observations, lengths: Any, sequence_column: Any) -> Batch:
+def read(
+    members: list[Member], X: Observations, lengths: Any, sequence_column: Any, chain: Matrix | None
+) -> Batch:
     """The observations as the families take them."""
     if isinstance(X, Batch):
         return X
     if isinstance(X, list) and X and inputs.column_names(X[0]) is not None:
-        batches = [read(members, table, None, sequence_column) for table in X]
+        batches = [read(members, table, None, sequence_column, chain) for table in X]
         if any(len(batch.lengths) != 1 for batch in batches):
             raise ValueError("In a list of tables, each must be one sequence")
         return inputs.as_batch([*map(_rows.joined, batches)], lengths)
+    chain_inputs = chain.input_columns() if chain else ()
     if inputs.column_names(X) is not None or members[0].prefix or sequence_column is not None:
-        return _read_table(named(members, X, sequence_column), X, lengths, sequence_column)
+        members = named(members, X, sequence_column, *chain_inputs)
+        return _read_table(members, X, lengths, sequence_column, chain)
     family = members[0].family
-    if family.input_columns():
-        inputs.read_columns(X, family.input_columns())
-    if isinstance(family, Categorical):
+    if wanted := (*family.input_columns(), *chain_inputs):
+        inputs.read_columns(X, wanted)
+    if family.takes_symbols:
         X = (
             inputs.symbol_sequences(X)
             if members[0].n_columns == 1 and type(X) is not np.ndarray
             else X
         )
-        if family.symbols is not None:
-            return encoded_batch(X, lengths, family.symbols)
+        if (symbols := symbols_of(members[0])) is not None:
+            return encoded_batch(X, lengths, symbols)
     return inputs.as_batch(X, lengths)
 
 
 def _read_table(
-    members: list[Member], X: Observations, lengths: Any, sequence_column: Any
+    members: list[Member], X: Observations, lengths: Any, sequence_column: Any, chain: Matrix | None
 ) -> Table:
-    names = wanted_columns(members)
+    names = wanted_columns(members, chain.input_columns() if chain else ())
     values = inputs.read_columns(X, names if sequence_column is None else [*names, sequence_column])
     owners = None if sequence_column is None else values.pop()
     symbols = [
-        getattr(m.family, "symbols", None) if isinstance(m.family, Categorical) else None
+        symbols_of(m) if n < m.n_columns else None
         for m in members
-        for _ in range(m.n_columns + len(m.family.input_columns()))
+        for n in range(m.n_columns + len(m.family.input_columns()))
     ]
+    symbols += [None] * (len(names) - len(symbols))
+    if chain and chain.reads_times:
+        values[-1] = inputs.in_days(values[-1])
     columns = [
         inputs.as_numbers(column, name) if own is None else inputs.encode(column, own)
         for column, name, own in zip(values, names, symbols, strict=True)
@@ -161,6 +177,34 @@ def _read_table(
     return table
 
 
+def blank_rows(
+    members: list[Member], chain: Matrix | None, n_rows: int | None, given: Any
+) -> Batch:
+    """Rows with no observation, and with the inputs of the table `given`."""
+    names = [n for m in members for n in (*[None] * m.n_columns, *m.family.input_columns())]
+    names += chain.input_columns() if chain else ()
+    wanted = [name for name in names if name is not None]
+    if bool(wanted) != (given is not None):
+        raise ValueError(
+            f"This model needs inputs: a table with a row per step, and the columns {wanted}"
+            if wanted
+            else "This model takes no inputs"
+        )
+    values = inputs.read_columns(given, wanted) if wanted else []
+    if chain and chain.reads_times:
+        values[-1] = inputs.in_days(values[-1])
+    n_given = len(values[0]) if values else None
+    n_rows = next(n for n in (n_rows, n_given, 1) if n is not None)
+    check_integer("The number of steps", n_rows, 0)
+    if n_given is not None and n_given != n_rows:
+        raise ValueError(f"inputs has {n_given} rows, but there are {n_rows} steps")
+    columns = [*map(inputs.as_numbers, values, wanted)]
+    for name, column in zip(wanted, columns, strict=True):
+        require(f"inputs[{name!r}]", column, np.isfinite(column), "finite")
+    blank = np.full(n_rows, np.nan)
+    return Table([blank if n is None else columns.pop(0) for n in names], names, None, None)
+
+
 def column_ranges(members: list[Member]) -> list[slice]:
     """Each family's columns of the batch."""
     ranges, stop = [], 0
@@ -170,11 +214,26 @@ def column_ranges(members: list[Member]) -> list[slice]:
     return ranges
 
 
-def placed(members: list[Member], n_states: int, has_gaps: list[bool] | None = None) -> Emissions:
-    """The families in their places, with checked values."""
-    families = []
-    for n, (member, own) in enumerate(zip(members, column_ranges(members), strict=True)):
-        missing = has_gaps is None or has_gaps[n]
-        place = Place(n_states, member.n_columns, own.start, len(members) == 1, missing)
+def placed(members: list[Member], chain: Matrix, has_gaps: list[bool] | None = None) -> Stack:
+    """The parts in their places in the design, with checked values."""
+    memory = max(chain.memory, *(member.family.memory for member in members))
+    if (
+        memory > chain.memory
+        and (not isinstance(chain, Logit | Rates))
+        and type(chain) is not Matrix
+    ):
+        raise ValueError(
+            "centred=True works with a dense matrix, Logit or Rates as the transitions"
+        )
+    _histories.check_size(chain.n_states, memory)
+    is_alone, families, first = len(members) == 1 and chain.is_plain, [], 0
+    for n, member in enumerate(members):
+        if twice := set(member.columns or ()) & set(member.family.input_columns()):
+            raise ValueError(
+                f"The column {twice.pop()!r} can't be its own input; for its past, use lags"
+            )
+        missing = has_gaps is None or has_gaps[n] or member.family.has_design
+        place = Place(chain.n_states, member.n_columns, first, is_alone, missing)
         families.append(member.family.placed(place, member.prefix))
-    return Emissions(families)
+        first = families[-1].columns.stop
+    return Stack(chain.replace(memory=memory, first_column=first), families)

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,14 @@ from hmmfast._inference.errors import possible_total, summed
 from hmmfast._inference.functions import BestPaths
 from hmmfast._inference.request import Emitter
 from hmmfast._inference.stationary import stationary_distribution
+from hmmfast._model import forecast, residuals
 from hmmfast._model.inputs import Observations
-from hmmfast._model.stream import Forecast, Stream
-from hmmfast._parts.arrays import Floats, log
+from hmmfast._model.stack import Stack
+from hmmfast._model.stream import Stream
+from hmmfast._parts.arrays import Floats
 from hmmfast._parts.walk import States
+from hmmfast.emissions._family import Family
+from hmmfast.transitions._matrix import Matrix
 
 ALGORITHMS = frozenset(("viterbi", "map"))
 
@@ -47,6 +51,32 @@ class Methods(ABC):
     @abstractmethod
     def _expected_rows(self, probs: Floats) -> Any:
         """The expected observations under (T, K) distributions of the state, or None."""
+
+    @abstractmethod
+    def _families(self) -> Sequence[Family] | None:
+        """The emissions, unless they are known only by their densities."""
+
+    def _parts(self, batch: Batch | None = None) -> Stack:
+        """The model, ready for this batch. A plain chain is only a stand-in."""
+        if (families := self._families()) is None:
+            raise ValueError("The emissions of this model give only densities, not distributions")
+        even = np.zeros(families[0].place.n_states)
+        return Stack(Matrix(even, even), families)
+
+    def _by_column(self, results: list[Any], per_symbol: bool = False) -> Any:
+        """From each family's (T, D) results, or distributions of symbols, to what users get."""
+        return results[0]
+
+    def _blank_rows(self, n_steps: int | None, inputs: Any) -> Batch:
+        """Coming rows, with these inputs and no observations."""
+        raise ValueError("This model takes no inputs")
+
+    def _emission_problem(self, batch: Batch) -> tuple[Emitter, Batch]:
+        """`_problem`, for the emissions alone."""
+        return self._problem(batch)[1:]
+
+    def _new_stream(self) -> Stream:
+        return Stream(self)
 
     def _unchanging_problem(self) -> Callable[[Batch], tuple[Chain, Emitter, Batch]]:
         """`_problem`, for a model that will not change and so needs no more checks."""
@@ -106,8 +136,7 @@ class Methods(ABC):
         ndarray of shape (n_samples, n_components), or a list for a list
         """
         batch = self._batch(X, lengths)
-        _, emitter, emitted = self._problem(batch)
-        return batch.split(engine.log_emissions(emitter, emitted, self.n_threads))
+        return batch.split(engine.log_emissions(*self._emission_problem(batch), self.n_threads))
 
     def score_samples(self, X: Observations, lengths: ArrayLike | None = None) -> tuple[float, Any]:
         """Compute `score` and `predict_proba` in one pass. The arguments are those of `score`.
@@ -164,31 +193,77 @@ class Methods(ABC):
             them, and its ``log_prob`` is the `score` so far. Later changes to the model don't
             reach it.
         """
-        return Stream(copy.deepcopy(self))
+        model = copy.deepcopy(self)
+        vars(model).pop("_errors", None)  # which would keep the training data
+        return model._new_stream()
 
     def forecast(
-        self, X: Observations, n_steps: int = 1, *, lengths: ArrayLike | None = None
+        self,
+        X: Observations,
+        n_steps: int | None = None,
+        *,
+        lengths: ArrayLike | None = None,
+        inputs: Any = None,
     ) -> Any:
-        """Compute P(state given X) and E[observation given X] at the steps that follow `X`.
+        """Compute the distribution of the state and of the observation at the steps after `X`.
 
         Parameters
         ----------
         X, lengths
             As for `score`.
-        n_steps : int
-            How far to look.
+        n_steps : int, optional
+            How far to look. By default 1, or as many as `inputs` has rows.
+        inputs : table, or a list with one per sequence, optional
+            The coming values of the model's inputs, trials and times, with a row per step.
 
         Returns
         -------
-        probs : ndarray of shape (n_steps, n_components), or a list of them for a batch
-        mean : ndarray of shape (n_steps, n_features), or a list of them for a batch
-            For symbols, their distribution.
+        Forecast
+            Its ``probs``, of shape (n_steps, n_components), are P(state given X). Its ``mean``, of
+            shape (n_steps, n_features), is E[observation given X], or for symbols their
+            distribution. It also has ``quantile(q)``. For a batch, all these are lists.
         """
         batch = self._batch(X, lengths)
-        forecasts = Stream(self)._forecast_each(batch, n_steps)
-        if batch.form == "single":
-            return forecasts[0]
-        return Forecast._make([one[field] for one in forecasts] for field in range(2))
+        streams = self._new_stream()._after_each(batch)
+        tables = inputs if isinstance(inputs, list) else [inputs] * len(streams)
+        if len(tables) != len(streams):
+            raise ValueError(
+                f"inputs lists {len(tables)} tables, but X has {len(streams)} sequences"
+            )
+        each = [own.forecast(n_steps, inputs=t) for own, t in zip(streams, tables, strict=True)]
+        return each[0] if batch.form == "single" else forecast.of_each(each)
+
+    def pseudo_residuals(
+        self,
+        X: Observations,
+        kind: str = "forecast",
+        *,
+        lengths: ArrayLike | None = None,
+        side: str = "mid",
+    ) -> Any:
+        """Compute Φ⁻¹(P(observation ≤ x_t given other rows)), standard normal under the model.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `score`.
+        kind : {"forecast", "ordinary"}
+            Given the earlier rows, which makes the residuals independent; or given all the others.
+        side : {"mid", "lower", "upper"}
+            For counts and symbols: from P(X < x), from P(X ≤ x), or from the mean of the two.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_features), or a dict of them by column
+            NaN where a row has no observation. For a list of sequences, each is a list.
+        """
+        batch = self._batch(X, lengths)
+        found = residuals.pseudo_residuals(
+            self._parts(batch), self._problem(batch), batch, kind, side, self.n_threads
+        )
+        if isinstance(columns := self._by_column(found), dict):
+            return {name: batch.split(np.ascontiguousarray(own)) for name, own in columns.items()}
+        return batch.split(columns[:, 0] if columns.shape[1] == 1 else columns)
 
     def decode(
         self, X: Observations, lengths: ArrayLike | None = None, algorithm: str | None = None
@@ -327,22 +402,7 @@ class Methods(ABC):
             log_probs, states = engine.viterbi(chain, emitter, batch, self.n_threads)
             return possible_total(log_probs, chain, emitter, batch), states
         states = self._smooth_batch(chain, emitter, batch)[1].argmax(axis=1)
-        log_emit = engine.log_emissions(emitter, batch, self.n_threads)
-        return _joint_log_prob(chain, log_emit, batch.lengths, states), states
-
-
-def _joint_log_prob(chain: Chain, log_emit: Floats, lengths: Array, states: States) -> float:
-    """log P(X, states) = Σ log start + Σ log trans + Σ log emission, along the paths."""
-    chain, lengths = chain.in_probabilities(), lengths[lengths > 0]
-    is_first = np.zeros(len(states), dtype=bool)
-    is_first[np.cumsum(lengths) - lengths] = True
-    moves, trans = np.flatnonzero(~is_first), chain.matrix()
-    trans = trans if chain.entries is None else trans.tocsr()
-    return float(
-        log(chain.start[states[is_first]]).sum()
-        + (log(trans[states[moves - 1], states[moves]]).sum() if len(moves) else 0)
-        + np.take_along_axis(log_emit, states[:, None], axis=1).sum()
-    )
+        return summed(engine.score(chain, emitter, batch, self.n_threads, states)), states
 
 
 class Criteria(Methods):
@@ -369,6 +429,10 @@ class Criteria(Methods):
 
         The arguments are those of `score`. Rows that are wholly missing don't count.
         """
-        log_prob, batch = self.score(X, lengths), self._batch(X, lengths)
+        log_prob, n_rows = self.score(X, lengths), self._count_rows(self._batch(X, lengths))
+        return -2 * log_prob + math.log(max(n_rows, 1)) * self._count_parameters()
+
+    def _count_rows(self, batch: Batch, stack: Stack | None = None) -> int:
+        """The rows that have an observation. With the `stack`, the batch is its design."""
         n_blank = sum(int(self._is_missing(b).all(axis=1).sum()) for b in _rows.blocks(batch))
-        return -2 * log_prob + math.log(max(batch.n_rows - n_blank, 1)) * self._count_parameters()
+        return batch.n_rows - n_blank

@@ -114,7 +114,7 @@ class Search:
         if not self._frees_start():
             return stack
         even = np.full(stack.chain.start.shape, 1 / stack.chain.n_states)
-        chain = stack.chain.replace(start=even, is_stationary=False, may_overshoot=False)
+        chain = stack.chain.replace(start=even, is_stationary=False)
         if self._has_many_starts and self._has_pseudo_start():
             chain.start_shares = self._weight * even[:1]
         else:
@@ -123,9 +123,7 @@ class Search:
 
     def _converge(self, stack: Stack, visits: Floats, is_finalist: Mask) -> None:
         own = self._chain
-        chain = stack.chain.replace(
-            held=own.held, is_stationary=own.is_stationary, may_overshoot=own.may_overshoot
-        ).updated()
+        chain = stack.chain.replace(held=own.held, is_stationary=own.is_stationary).updated()
         if self._has_pseudo_start():
             shares = np.nan_to_num(visits) + 1e-9 * self._weight
             shares /= shares.sum(axis=1, keepdims=True)

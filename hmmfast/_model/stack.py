@@ -8,15 +8,19 @@ import numpy as np
 from hmmfast import _runtime
 from hmmfast._inference import engine
 from hmmfast._inference.batch import Array, Batch
+from hmmfast._inference.chain import Chain
 from hmmfast._inference.engine import Sums
 from hmmfast._inference.errors import bad_value, possible_total
 from hmmfast._inference.request import Emitter, StackRequest, Task, Term
+from hmmfast._model import ages
 from hmmfast._model.data import Integers, Sequences
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import Mask
 from hmmfast._parts.part import Indices, Part
 from hmmfast.emissions._family import Family
+from hmmfast.transitions._durations import Durations
 from hmmfast.transitions._matrix import Matrix
+from hmmfast.transitions._stays import Ages
 
 #: A sequence beyond this many steps goes to the engine a model at a time, to be cut into pieces.
 LONGEST_WHOLE = 6000
@@ -30,6 +34,30 @@ class Expectation(NamedTuple):
     moves: Floats
     #: For each family.
     sums: list[Sums]
+    #: What else the chain counts.
+    more: Any = None
+
+    def of_model(self, model: int) -> "Expectation":
+        """That of one model."""
+        return Expectation(*(_sliced(own, slice(model, model + 1)) for own in self))
+
+
+def _sliced(sums: Any, models: slice) -> Any:
+    if isinstance(sums, list | tuple):
+        return type(sums)(_sliced(own, models) for own in sums)
+    if isinstance(sums, Ages):
+        return Ages(sums.counts[models])
+    return None if sums is None else sums[models]
+
+
+def _joined(several: Any) -> Any:
+    """The E-step of all these models."""
+    first = several[0]
+    if len(several) == 1 or first is None:
+        return first
+    if isinstance(first, list | tuple):
+        return getattr(type(first), "_make", type(first))(map(_joined, zip(*several, strict=True)))
+    return ages.join(several) if isinstance(first, Ages) else np.concatenate(several)
 
 
 class Emissions(tuple[Family, ...]):
@@ -39,14 +67,18 @@ class Emissions(tuple[Family, ...]):
         """As the kernels take them."""
         return self.compiled()[0]
 
-    def compiled(self) -> tuple[Emitter, list[int]]:
-        """The emitter, and where each family's terms end."""
+    def compiled(self, chain: Matrix | None = None) -> tuple[Emitter, list[int]]:
+        """The emitter, with any terms of the chain last, and where each family's terms end."""
         terms: list[Term] = []
         stops = []
         for family in self:
             terms += family.compiled()
             stops.append(len(terms))
-        return Emitter(tuple(terms), self.find_fault, self[0].place.n_states), stops
+        n_states = self[0].place.n_states
+        if chain is not None and chain.memory:
+            terms += chain.terms()
+            n_states **= 1 + chain.memory
+        return Emitter(tuple(terms), self.find_fault, n_states), stops
 
     def find_fault(self, batch: Batch) -> None:
         """Raise the error for a value that a family can't emit, if there is one."""
@@ -68,7 +100,7 @@ class Emissions(tuple[Family, ...]):
 
 
 def _split(sums: Sums, stops: list[int]) -> list[Sums]:
-    if len(stops) == 1:
+    if stops == [len(sums)]:
         return [sums]
     return [sums[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
 
@@ -88,6 +120,11 @@ class Stack:
     @property
     def parts(self) -> tuple[Any, ...]:
         return (self.chain, *self.emissions)
+
+    @property
+    def has_design(self) -> bool:
+        """Whether the kernels read other columns than the caller's."""
+        return self.chain.width > 0 or any(family.has_design for family in self.emissions)
 
     def _of(self, parts: list[Any], groups: Indices | None = None) -> Self:
         return type(self)(parts[0], parts[1:], self.groups if groups is None else groups)
@@ -125,8 +162,8 @@ class Stack:
 
     def _run(
         self, task: Task, data: Sequences, labels: Any, weights: Any, **more: Any
-    ) -> tuple[Floats, Floats, list[Sums]]:
-        emitter, stops = self.emissions.compiled()
+    ) -> tuple[Floats, Floats, Sums, list[int]]:
+        emitter, stops = self.emissions.compiled(self.chain)
         spans = None if data.spans is None else data.spans.take(self.groups, 0)
         totals, flat, sums = _runtime.kernels.run_stack(
             StackRequest(
@@ -134,55 +171,84 @@ class Stack:
                 weights, **more,
             )
         )  # fmt: skip
-        return totals, flat, _split(sums, stops)
+        return totals, flat, sums, stops
 
     def expect(self, data: Sequences) -> Expectation:
         """The E-step. A model that rules out a sequence, or is not valid, gets -inf or NaN."""
+        if type(self.chain) is not Durations:
+            return self._expect(data)
+        joined: Expectation = _joined(
+            ages.expect(self, data.batch.longest, lambda some: some._expect(data))
+        )
+        return joined
+
+    def _expect(self, data: Sequences) -> Expectation:
         chain = self.chain
-        n = chain.start.shape[1]
-        if data.batch.longest > (LONGEST_WHOLE if n <= 32 else 512) and data.spans is None:
-            return self._expect_in_pieces(data)
-        totals, flat, sums = self._run("count", data, data.states, data.scaled_weights)
+        if (
+            data.batch.longest > (LONGEST_WHOLE if chain.n_states <= 32 else 512)
+            and data.spans is None
+        ):
+            each = [self] if len(self) == 1 else map(self.take, np.arange(len(self))[:, None])
+            joined: Expectation = _joined([one._expect_in_pieces(data) for one in each])
+            return joined
+        totals, flat, sums, stops = self._run("count", data, data.states, data.scaled_weights)
         if data.weights is not None:
             totals *= data.weight_scale
             flat *= data.weight_scale
-        moves = flat[:, n : n + chain.trans[0].size].reshape(chain.trans.shape)
-        return Expectation(totals, flat[:, :n], moves, sums)
+        n, n_moves = chain.kernel_sizes()
+        firsts, moves, more = chain.folded(flat[:, :n], flat[:, n : n + n_moves], sums[stops[-1] :])
+        return Expectation(totals, firsts, moves, _split(sums, stops), more)
 
     def _expect_in_pieces(self, data: Sequences) -> Expectation:
-        each = []
-        for model in range(len(self)):
-            one = self if len(self) == 1 else self.take(np.array([model]))
-            (emitter, stops), weights = one.emissions.compiled(), data.weights
-            is_valid = np.isfinite(one.chain.start.sum() + one.chain.trans.sum())
-            chain = (one.chain if is_valid else one.chain.guessed()).chain()
-            found = engine.expect(
-                chain, emitter, data.batch, data.n_threads, False, data.states, weights
-            )
-            log_probs = (
-                found.log_prob
-                if weights is None
-                else np.where(weights, found.log_prob, 0) * weights
-            )
-            total = log_probs.sum() if is_valid else np.nan
-            each.append((total, found.start, one.chain.flat_counts(found.trans), found.sums))
-        totals, firsts, moves, sums = zip(*each, strict=True)
-        joined = (
-            sums[0]
-            if len(sums) == 1
-            else [
-                tuple(map(np.concatenate, zip(*term, strict=True)))
-                for term in zip(*sums, strict=True)
-            ]
+        """That of one model."""
+        (emitter, stops), weights, part = (
+            self.emissions.compiled(self.chain),
+            data.weights,
+            self.chain,
         )
-        return Expectation(
-            np.array(totals), np.array(firsts), np.array(moves), _split(joined, stops)
+        is_valid = not np.isnan(sum(values.sum() for values in part.values().values()))
+        valid = part if is_valid else part.guessed()
+        chain = valid.chain() if part.is_plain else valid.unfolded()
+        found = engine.expect(
+            chain, emitter, data.batch, data.n_threads, False, data.states, weights
         )
+        log_probs = (
+            found.log_prob if weights is None else np.where(weights, found.log_prob, 0) * weights
+        )
+        firsts, moves, more = part.folded(
+            found.start[None], part.flat_counts(found.trans)[None], found.sums[stops[-1] :]
+        )
+        total = np.array([log_probs.sum() if is_valid else np.nan])
+        return Expectation(total, firsts, moves, _split(found.sums, stops), more)
+
+    def problem(
+        self,
+        batch: Batch,
+        n_threads: int | None,
+        log_prior: Floats | None = None,
+        goes_on: bool = False,
+    ) -> tuple[Chain, Emitter, Batch]:
+        """The engine's arguments, for one model and a design, which may follow a prior.
+
+        If it `goes_on`, the chain is for later rows too.
+        """
+        part, emitter = self.chain, self.emissions.compiled(self.chain)[0]
+        if isinstance(part, Durations):
+            return (
+                ages.long_enough(part, emitter, batch, n_threads, log_prior, goes_on),
+                emitter,
+                batch,
+            )
+        chain = part.chain() if part.is_plain else part.unfolded()
+        if log_prior is not None:
+            chain = chain.in_logs()
+            chain.start = log_prior
+        return chain, emitter, batch
 
     def maximize(self, expected: Expectation) -> Self:
         """The M-step."""
         return type(self)(
-            self.chain.maximize(expected.firsts, expected.moves),
+            self.chain.maximize(expected.firsts, expected.moves, expected.more),
             [family.maximize(expected.sums[n]) for n, family in enumerate(self.emissions)],
             self.groups,
         )
@@ -208,26 +274,38 @@ class Stack:
 
     def collect(self, data: Sequences, labels: Array, label_rows: Integers) -> list[Sums]:
         """Each family's sums, where each model is in the states of its row of (S, n) labels."""
-        return self._run("collect", data, labels, None, label_rows=label_rows)[2]
+        even = np.zeros(self.chain.start.shape)
+        plain = Stack(
+            Matrix(even, even).replace(start=even),
+            [f.for_labels() for f in self.emissions],
+            self.groups,
+        )
+        return _split(*plain._run("collect", data, labels, None, label_rows=label_rows)[2:])
 
     def decode(self, data: Sequences) -> Integers:
         """The likeliest state of each row, for one model per group."""
-        path = np.zeros(data.n_rows, np.int64)
-        self._run("decode", data, data.states, None, output=path)
-        return path
+        path, chain = np.zeros(data.n_rows, np.int64), self.chain
+        if isinstance(chain, Durations):
+            chain = chain.replace(n_ages=int(ages.first_try(chain, data.batch.longest).max()))
+        Stack(chain, self.emissions, self.groups)._run(
+            "decode", data, data.states, None, output=path
+        )
+        return path // (chain.kernel_sizes()[0] // chain.n_states)
 
     def score(self, data: Sequences) -> Floats:
         """Each model's log-likelihood."""
-        if data.batch.longest > LONGEST_WHOLE and data.weights is None and len(self) == 1:
-            problem = self.chain.chain(), self.emissions.emitter(), data.batch, data.n_threads
-            if data.states is None:
-                return np.array([engine.score(*problem).sum()])
+        if isinstance(self.chain, Durations):
+            return self.expect(data).log_prob
+        is_long = data.batch.longest > LONGEST_WHOLE and len(self) == 1
+        if is_long and data.weights is None and data.states is None:
+            problem = self.problem(data.batch, data.n_threads)
+            return np.array([engine.score(*problem, data.n_threads).sum()])
         return self._run("score", data, data.states, data.scaled_weights)[0] * data.weight_scale
 
     def refuse_impossible(self, data: Sequences) -> None:
         """Raise the error for a sequence that counts and that the first model rules out."""
         one = self.take(np.zeros(1, np.intp))
-        problem = one.chain.chain(), one.emissions.emitter(), data.batch
+        problem = one.problem(data.batch, data.n_threads)
         log_probs = engine.expect(*problem, data.n_threads, labels=data.states).log_prob
         if data.weights is not None:
             log_probs[data.weights == 0] = 0

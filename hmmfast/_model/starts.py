@@ -82,7 +82,7 @@ class Starts:
         families = [f.measured(s) for f, s in zip(blank.emissions, self._samples, strict=True)]
         #: For each group, the model in which all the states are alike, but for what is given.
         self.pooled = Stack(
-            blank.chain.guessed(),
+            blank.chain.measured(Sample(x[:, blank.chain.columns], self.bounds)).guessed(),
             [
                 f if f.is_complete() or not guesses else f.guessed(s)
                 for f, s in zip(families, self._samples, strict=True)
@@ -157,8 +157,9 @@ class Starts:
         even = np.full((*self.pooled.chain.start.shape, self.n_states), 1 / self.n_states)
         for n, row in enumerate(labels):
             chain = self.pooled.chain
-            if "trans" not in self._given[0]:
-                chain = chain.started(even + (4.0 ** min(n, 8) - 1) * np.eye(self.n_states))
+            if self.template.chain.lacks_moves():
+                moves = even + (4.0 ** min(n, 8) - 1) * np.eye(self.n_states)
+                chain = chain.replace(held=self._given[0]).started(moves)
             row[:] = Stack(chain, self.pooled.emissions, self.pooled.groups).decode(self.data)
         return labels
 
@@ -168,7 +169,7 @@ class Starts:
         groups, variants = np.divmod(np.arange(self.n_groups * n_starts), n_starts)
         stack = self.pooled.take(groups)
         chain = stack.chain
-        if self._given[0].get("trans") is not True and chain.held.get("trans") is not True:
+        if self.template.chain.lacks_moves():
             chain = chain.replace(held=self._given[0]).started(self.moves(labels))
             chain = chain.replace(held=stack.chain.held)
         elif chain.held.get("trans") is not True and n_starts > 2 and not self.has_given_locations:

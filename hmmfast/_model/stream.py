@@ -2,7 +2,8 @@
 
 import copy
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
 from hmmfast._inference.errors import impossible
 from hmmfast._inference.request import Emitter
+from hmmfast._model.forecast import Forecast, mixture_quantiles
 from hmmfast._model.inputs import Observations
 from hmmfast._parts.arrays import Floats, check_integer
 
@@ -20,19 +22,6 @@ if TYPE_CHECKING:
 #: What underflows on the way to a probability above this is too small to have changed it.
 _SAFE = 1e-100
 _LOG_SAFE = math.log(_SAFE)
-
-
-class Forecast(NamedTuple):
-    """The coming steps, given the observations so far."""
-
-    #: (n_steps, K): P(state at each step).
-    probs: Floats
-    #: (n_steps, D): the expected observation; (n_steps, M) for symbols: their distribution.
-    #: A dict of those for a family per column; None if the emissions don't tell.
-    mean: Any
-
-
-Forecast.__module__ = "hmmfast"
 
 
 class Stream:
@@ -95,40 +84,65 @@ class Stream:
         ValueError
             If an observation is invalid or impossible. The stream then stays as it was.
         """
-        _, emitter, batch = self._problem(self._model._batch(X))
-        if len(batch.lengths) != 1:
-            raise ValueError(f"A stream is one sequence, but X holds {len(batch.lengths)}")
+        _, emitter, batch = self._problem(self._one_sequence(X))
         if batch.n_rows == 1 and (probs := self._step(emitter, batch)) is not None:
             return probs
         probs = engine.filtered(self._chain, emitter, batch, self._model.n_threads)[1]
         self._take_possible(emitter, batch)
         return probs
 
-    def forecast(self, n_steps: int = 1) -> Forecast:
+    def _one_sequence(self, X: Observations) -> Batch:
+        batch = self._model._batch(X)
+        if len(batch.lengths) != 1:
+            raise ValueError(f"A stream is one sequence, but X holds {len(batch.lengths)}")
+        return batch
+
+    def forecast(self, n_steps: int | None = None, *, inputs: Any = None) -> Forecast:
         """Compute the distribution of the state and the expected observation at coming steps.
 
         Parameters
         ----------
-        n_steps : int
+        n_steps : int, optional
+            By default 1, or as many as `inputs` has rows.
+        inputs : table, optional
+            The coming values of the model's inputs, trials and times, with a row per step.
 
         Returns
         -------
-        probs : ndarray of shape (n_steps, n_components)
-        mean : ndarray of shape (n_steps, n_features)
-            For symbols, their distribution.
+        Forecast
+            It has ``probs`` of shape (n_steps, n_components), ``mean`` and ``quantile``.
         """
+        raw = None if inputs is None else self._model._blank_rows(n_steps, inputs).arrays[0]
+        n_steps = len(raw) if raw is not None else 1 if n_steps is None else n_steps
         check_integer("n_steps", n_steps, 0)
         chain = self._chain
         probs = np.empty((n_steps, chain.n_states))
         weights = np.exp(chain.start) if chain.log else chain.start
         for row in probs:
             weights = self._into.dot(np.divide(weights, weights.sum(), out=row))
-        return Forecast(probs, self._model._expected_rows(probs))
+        families = self._model._families()
+        if raw is None or families is None:
+            mean = self._model._expected_rows(probs)
+        else:
+            families = [f.with_inputs(raw[:, f.columns][:, f.place.n_columns :]) for f in families]
+            mean = self._model._by_column([family.expectation(probs) for family in families], True)
+        quantiles = [partial(mixture_quantiles, probs, family) for family in families or ()]
+        return self._as_forecast(probs, mean, quantiles)
 
-    def _forecast_each(self, batch: Batch, n_steps: int) -> list[Forecast]:
-        """What a copy of the stream forecasts after each of the sequences."""
+    def _as_forecast(self, probs: Floats, mean: Any, quantiles: list[Any]) -> Forecast:
+        """From a function for each family, which gives (Q, n_steps, D) quantiles."""
+        forecast, by_column = Forecast(probs, mean), self._model._by_column
+        if quantiles:
+            forecast._quantiles = lambda levels: [
+                by_column(list(own))
+                for own in zip(*(find(levels) for find in quantiles), strict=True)
+            ]
+        return forecast
+
+    def _after_each(self, batch: Batch) -> "list[Stream]":
+        """For each of the sequences, a copy of the stream that has taken it."""
         chain, emitter, emitted = self._problem(batch)
-        forecasts = []
+        branches = []
         for n, rows in enumerate(_rows.sequences(emitted)):
             branch = copy.copy(self)
             try:
@@ -136,8 +150,8 @@ class Stream:
             except ValueError:  # a bad value is better named by its place in the whole batch
                 engine.score(chain, emitter, emitted, self._model.n_threads)
                 raise
-            forecasts.append(branch.forecast(n_steps))
-        return forecasts
+            branches.append(branch)
+        return branches
 
     def _step(self, emitter: Emitter, row: Batch) -> Floats | None:
         """Move past one row without logarithms, if everything is safe."""

@@ -1,12 +1,13 @@
 """Fitting a model that has NaN for whatever is not given."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Array, Batch
-from hmmfast._model import em
+from hmmfast._model import chart, design, em
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.monitor import ConvergenceMonitor
 from hmmfast._model.search import Search, count_sample_rows, count_starts
@@ -19,6 +20,8 @@ from hmmfast.emissions._family import Family
 SCALE_ROWS = 1024
 #: So many rows are fetched of a state or a column that the sample lacks.
 _EXTRA_ROWS = 256
+#: A regression that has taken more iterations than this to converge is on a ridge.
+_SLOW = 15
 
 
 class Settings(NamedTuple):
@@ -45,6 +48,7 @@ class Fit(NamedTuple):
     converged: bool
     collapsed: list[int]
     unvisited: list[int]
+    separated: Sequence[str] = ()
 
 
 def check_settings(n_init: object, n_iter: object, tol: object) -> None:
@@ -97,14 +101,18 @@ def make_starts(
         seen = _with_extra_rows(sample, data, emissions, unseen)
         unseen = _unseen_columns(emissions, _rows.joined(seen.batch), seen)
     if unseen:
-        raise never_observed(unseen[0], data.column_name(unseen[0]))
+        column = design.source_column(template, unseen[0])
+        raise never_observed(column, data.column_name(column), template.has_design)
+    if template.has_design:
+        design.refuse_collinear(template, seen, data)
     return Starts(template, seen, data.row_weight, guesses), sample
 
 
-def never_observed(column: int, name: object = None) -> ValueError:
+def never_observed(column: int, name: object = None, has_design: bool = False) -> ValueError:
     """The error for a column that holds only missing values."""
     what = f"Column {name!r}" if isinstance(name, str) else f"Feature {column}"
-    return ValueError(f"{what} of X is never observed, so nothing can be learnt about it")
+    where = " in a row that has its inputs and lags, and is not skipped" * has_design
+    return ValueError(f"{what} of X is never observed{where}, so nothing can be learnt about it")
 
 
 def _is_observed(emissions: Emissions, x: Array) -> Array:
@@ -209,6 +217,17 @@ class Training:
         tol = settings.tol * (data.row_weight if settings.is_strict else 1)
         self._converged = em.iterate(advance, settings.n_iter, tol, settings.is_strict)
 
+    def _polished(self, stack: Stack, histories: list[list[float]], converged: list[bool]) -> Stack:
+        """With the slow fits finished by a quasi-Newton method, as one more iteration."""
+        for n, history in enumerate(histories):
+            if converged[n] and _SLOW < len(history) < self._settings.n_iter:
+                with np.errstate(all="ignore"):
+                    found = chart.polished(*alone(stack, n, self._data), self._settings.tol)
+                if found is not None:
+                    stack = stack.put(np.array([n]), found[0])
+                    history.append(found[1])
+        return stack
+
     def fits(self, unless_unstarted: bool = False) -> list[Fit]:
         """Each group's model. `unless_unstarted` gives none if no iteration has ended."""
         weight = self._data.row_weight
@@ -217,7 +236,16 @@ class Training:
                 return (
                     []
                     if unless_unstarted or not self._starts
-                    else [Fit(self._starts.pooled, 0, [], False, [], [])]
+                    else [
+                        Fit(
+                            design.with_typical_inputs(self._starts.pooled, self._data),
+                            0,
+                            [],
+                            False,
+                            [],
+                            [],
+                        )
+                    ]
                 )
             stack, visits = last.after, last.before.visits(last.expected)
             histories, converged = [list(self._monitor.history)], [self._converged]
@@ -232,11 +260,16 @@ class Training:
                 with np.errstate(all="ignore"):
                     stack, order = stack.ordered()
                 visits = np.take_along_axis(visits, order, 1)
+        if stack.has_design and any(part.may_overshoot for part in stack.emissions):
+            stack = self._polished(stack, histories, converged)
         collapsed = (
             stack.collapsed(visits / weight) if histories[0] else np.zeros(visits.shape, bool)
         )
         unvisited = (visits <= NO_EVIDENCE) & (not stack.chain.prunes)
         collapsed &= ~unvisited
+        with np.errstate(all="ignore"):
+            stack = design.with_typical_inputs(stack, self._data)
+            separated = design.separations(stack, self._data)
         is_amiss: Any = (collapsed | unvisited).any(axis=1).tolist()
         return [
             Fit(
@@ -246,16 +279,25 @@ class Training:
                 converged[n],
                 collapsed[n].nonzero()[0].tolist() if is_amiss[n] else [],
                 unvisited[n].nonzero()[0].tolist() if is_amiss[n] else [],
+                separated[n],
             )
             for n, history in enumerate(histories)
         ]
 
 
+def alone(stack: Stack, model: int, data: Any) -> tuple[Stack, Any]:
+    """One of the models of separate fits, and its own data."""
+    one = stack.take(np.array([model]))
+    if data.spans is not None:
+        data, one.groups = data.of_groups(one.groups), np.zeros(1, np.intp)
+    return one, data
+
+
 def needs_search(template: Stack) -> bool:
     """Whether emissions or transitions that training updates are to be initialised."""
-    chain = template.chain
-    is_open = chain.held.get("trans") is not True and bool(np.isnan(chain.trans).any())
-    return is_open or not all(family.is_complete() for family in template.emissions)
+    return template.chain.lacks_moves() or not all(
+        family.is_complete() for family in template.emissions
+    )
 
 
 def faults(fit: Fit, n_iter: int, tol: float) -> list[tuple[str, type[Warning]]]:
@@ -267,6 +309,12 @@ def faults(fit: Fit, n_iter: int, tol: float) -> list[tuple[str, type[Warning]]]
         message = (
             f"The states {fit.collapsed} have collapsed onto too few rows or values for their "
             "spread to be estimated, which inflates the likelihood; try fewer states"
+        )
+        found.append((message, RuntimeWarning))
+    if fit.separated:
+        message = (
+            f"The inputs separate {', '.join(fit.separated)}, or don't vary there, so those "
+            "coefficients have no finite best value; give a penalty, or try fewer states or inputs"
         )
         found.append((message, RuntimeWarning))
     if not fit.converged and len(fit.history) >= n_iter > 0:

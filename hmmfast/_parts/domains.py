@@ -19,6 +19,17 @@ Mask = NDArray[np.bool_]
 
 _LARGEST, _TINY = sys.float_info.max, sys.float_info.min
 
+#: A probability or a rate with a smaller expected count is on the boundary.
+LEAST_COUNT = 0.01
+
+
+def unit_changes(is_free: Mask, sizes: Any) -> Floats:
+    """For each free entry, an array of zeros with that entry's size in its place."""
+    places = np.flatnonzero(is_free)
+    changes = np.zeros((len(places), is_free.size))
+    changes[np.arange(len(places)), places] = np.broadcast_to(sizes, is_free.shape)[is_free]
+    return changes.reshape(-1, *is_free.shape)
+
 
 class Domain:
     """Any finite numbers."""
@@ -49,6 +60,10 @@ class Domain:
     def count(self, values: Floats, is_free: Mask) -> int:
         """The number of free parameters among the given entries."""
         return int(np.count_nonzero(is_free))
+
+    def directions(self, values: Floats, is_free: Mask, trials: Any, unit: Any) -> Floats:
+        """See `Part.directions`. `unit` is for a domain that has no edge to measure by."""
+        return unit_changes(is_free, unit)
 
 
 @dataclass(frozen=True)
@@ -88,6 +103,12 @@ class Interval(Domain):
         values: Floats = self.least + (self.most - self.least) / (1 + np.exp(-free))
         return values
 
+    def directions(self, values: Floats, is_free: Mask, trials: Any, unit: Any) -> Floats:
+        if self.least <= -1e150:
+            return unit_changes(is_free, unit)
+        room = np.minimum(values - self.least, self.most - values)
+        return unit_changes(is_free & (room * trials >= LEAST_COUNT * self.can_vanish), room)
+
 
 class Simplex(Domain):
     """Distributions along the last axis. Square roots measure distance as the likelihood does."""
@@ -125,6 +146,22 @@ class Simplex(Domain):
     def count(self, values: Floats, is_free: Mask) -> int:
         n_open = self.totals(np.where(values == 0, 0.0, is_free))  # a zero is structural
         return round(float(((values != 0) * is_free * (1 - 1 / np.maximum(n_open, 1))).sum()))
+
+    def owners(self, values: Floats) -> NDArray[np.intp]:
+        """The number of each entry's distribution, flattened."""
+        return np.arange(values.size // values.shape[-1]).repeat(values.shape[-1])
+
+    def directions(self, values: Floats, is_free: Mask, trials: Any, unit: Any) -> Floats:
+        """Each entry gains what the largest of its distribution loses."""
+        places = np.flatnonzero(is_free & (values * trials >= LEAST_COUNT))
+        owners, flat = self.owners(values)[places], values.ravel()
+        places = places[order := np.lexsort((-flat[places], owners))]
+        is_largest = np.diff(owners[order], prepend=-1) > 0
+        largest = places[is_largest][is_largest.cumsum() - 1][~is_largest]
+        places, changes = places[~is_largest], np.zeros((len(largest), values.size))
+        rows = np.arange(len(places))
+        changes[rows, places], changes[rows, largest] = flat[places], -flat[places]
+        return changes.reshape(-1, *values.shape)
 
 
 REAL = Interval(-1e150, 1e150, "finite, and at most 1e150 in magnitude")

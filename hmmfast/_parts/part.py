@@ -120,6 +120,20 @@ class Part:
         models = np.arange(len(order))[:, None]
         return self.replace(**{name: v[models, order] for name, v in self.values().items()})
 
+    def directions(self, name: str, counts: Any) -> Floats:
+        """The (r, K, ...) ways in which one model's parameter is free, in natural units.
+
+        A change of 1 is about what one observation would notice. `counts` are the trials behind
+        its entries, which say which of them are on the boundary.
+        """
+        values = getattr(self, name)
+        is_free = ~np.broadcast_to(self.held.get(name, False), values.shape)
+        return self.domain(name).directions(values[0], is_free[0], counts[0], 1.0)
+
+    def regressors(self, rows: Floats) -> tuple[Floats, Mask] | None:
+        """The (n, J, F − 1) regressors that must not be collinear, and the (n, J) rows in use."""
+        return None
+
     def log_prior(self) -> Floats | None:
         """What EM's objective has beside the log-likelihood, for each model; None for nothing."""
         return None

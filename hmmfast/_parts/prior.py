@@ -23,6 +23,11 @@ class Dirichlet(NamedTuple):
         return sum_per_model(self.counts * np.log(np.maximum(probs, 1e-300)))
 
 
+def slopes(probs: Floats, counts: Floats, prior: Dirichlet | None) -> Floats:
+    """The gradient of Σ counts · log probs, with the prior's counts; 0 at a zero."""
+    return ratio_or(0.0, counts if prior is None else counts + prior.counts, probs)
+
+
 def mode(domain: Simplex, previous: Floats, counts: Floats, prior: Dirichlet | None) -> Floats:
     """The likeliest distributions, given their counts. Those without evidence stay as they were."""
     if prior is not None:

@@ -1,6 +1,5 @@
 """What a worker does with the whole sequences that it holds."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from hmmfast._inference.errors import DataError
 from hmmfast._kernels import batches
 from hmmfast._model.data import checked_states
 from hmmfast._model.records import states
+from hmmfast._model.uncertainty import without_training_data
 
 #: An item's place in a collection is its partition, shifted by this, plus its place in that.
 PARTITION_SHIFT = 40
@@ -120,7 +120,7 @@ def threads_per_task(model: Any) -> int:
 
 def frozen_model(model: Any, **changes: Any) -> Frozen:
     """The model as tasks are to use it."""
-    model = copy.copy(model)
+    model = without_training_data(model)
     vars(model).update(changes, n_threads=threads_per_task(model))
     return Frozen(model)
 

@@ -14,7 +14,6 @@ from hmmfast._model.alphabet import MISSING, Alphabet
 from hmmfast._model.hmm import HMM
 from hmmfast._model.layout import Member
 from hmmfast._parts.arrays import check_integer
-from hmmfast.emissions import Categorical
 
 Columns = Sequence[Hashable] | None
 #: The distinct text in these columns of the data; for None, in data whose columns have no names.
@@ -50,12 +49,16 @@ def coders(model: Any, n_columns: int) -> list[Coder | None]:
         return [None] * n_columns
     found: list[Coder | None] = []
     for member in (members := model._members()):
-        own = member.family.symbols if isinstance(member.family, Categorical) else None
+        own = layout.symbols_of(member)
         coder = None if own is None else Coder(own, partial(inputs.encode, symbols=own), np.nan)
-        found += [coder] * (
-            n_columns if len(members) == 1 else len(layout.wanted_columns([member]))
+        n_inputs = len(member.family.input_columns())
+        n_own = (
+            n_columns - n_inputs - len(model._chain_inputs())
+            if len(members) == 1
+            else member.n_columns
         )
-    return found
+        found += [coder] * n_own + [None] * n_inputs
+    return found + [None] * len(model._chain_inputs())
 
 
 def _chosen(known: Columns, columns: Columns, names: list[Any]) -> list[Any]:
@@ -66,13 +69,17 @@ def _chosen(known: Columns, columns: Columns, names: list[Any]) -> list[Any]:
     return list(known) if known and set(known) == set(chosen) else chosen
 
 
-def _named(members: list[Member], names: list[Any], columns: Columns) -> list[Member]:
+def _named(model: HMM, members: list[Member], names: list[Any], columns: Columns) -> list[Member]:
     if members[0].prefix:
         if columns is not None:
             raise TypeError("columns is for a lone family, but emissions names the columns")
         return members
     (member,) = members
-    free = [name for name in names if name not in member.family.input_columns()]
+    free = [
+        name
+        for name in names
+        if name not in (*member.family.input_columns(), *model._chain_inputs())
+    ]
     chosen = _chosen(member.columns, columns, free)
     return [member._replace(columns=tuple(chosen), n_columns=len(chosen))]
 
@@ -80,7 +87,9 @@ def _named(members: list[Member], names: list[Any], columns: Columns) -> list[Me
 def wanted_columns(model: Any, names: list[Any], columns: Columns) -> list[Any]:
     """What the model reads of a table whose columns with no other use have these names."""
     if isinstance(model, HMM):
-        return layout.wanted_columns(_named(model._members(), names, columns))
+        return layout.wanted_columns(
+            _named(model, model._members(), names, columns), model._chain_inputs()
+        )
     return _chosen(vars(model).get("columns_"), columns, names)
 
 
@@ -99,14 +108,14 @@ def begin_fit(model: Any, names: list[Any] | None, columns: Columns, find: FindT
     if isinstance(model, HMM):
         members = layout.members_of(model.emissions)
         if names is not None:
-            members = _named(members, names, columns)
+            members = _named(model, members, names, columns)
         model._begin_fit(
             [
                 layout.with_symbols(m, find(m.columns)) if layout.needs_symbols(m) else m
                 for m in members
             ]
         )
-        return layout.wanted_columns(members)
+        return layout.wanted_columns(members, model._chain_inputs())
     known, chosen = vars(model).get("columns_"), None
     if names is not None:
         chosen = _chosen(known if known and set(known) <= set(names) else None, columns, names)

@@ -8,7 +8,7 @@ import dask
 import numpy as np
 from dask import delayed
 
-from hmmfast._inference.batch import Array
+from hmmfast._inference.batch import Array, Batch
 from hmmfast._model.data import Data, Integers, Labels, Result, Sequences, add, checked_weights
 from hmmfast.dask._parts import Frozen, Part, threads_per_task
 
@@ -62,6 +62,13 @@ class Spread(Data):
         result: Result = found[0].compute()
         return result
 
+    def mapped(self, change: Callable[[Batch], Batch]) -> "Spread":
+        new, key = object.__new__(Spread), delayed(Frozen(change))
+        parts = dask.persist(*(delayed(_changed)(key, part) for part in self._parts))
+        width = dask.compute(*map(delayed(_outline), parts))[0].rows.shape[1]
+        vars(new).update(vars(self), _parts=list(parts), n_columns=width)
+        return new
+
     def fetch(self, rows: Integers) -> tuple[Array, Labels | None]:
         sequences = self._starts.searchsorted(rows, side="right") - 1
         owners = self._owners[sequences]
@@ -84,6 +91,11 @@ def _run(work: Frozen, part: Part, n_threads: int) -> Any:
     # NumPy's error state belongs to a thread, so the caller's doesn't reach this one.
     with np.errstate(all="ignore"), part.naming_faults():
         return work.thaw()(Sequences(part.batch, part.states, part.weights, n_threads))
+
+
+def _changed(change: Frozen, part: Part) -> Part:
+    with part.naming_faults():
+        return part._replace(rows=change.thaw()(part.batch).rows, columns=None)
 
 
 def _merge(merge: Frozen, *results: Any) -> Any:

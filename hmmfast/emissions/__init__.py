@@ -19,9 +19,13 @@ from hmmfast.emissions._bernoulli import Bernoulli
 from hmmfast.emissions._beta import Beta
 from hmmfast.emissions._binomial import Binomial
 from hmmfast.emissions._categorical import Categorical
+from hmmfast.emissions._categorical_regression import CategoricalRegression as CategoricalRegression
+from hmmfast.emissions._centred import CentredAutoregression as CentredAutoregression
 from hmmfast.emissions._family import Family
 from hmmfast.emissions._from_scipy import FromScipy
 from hmmfast.emissions._gamma import Gamma
+from hmmfast.emissions._gaussian_regression import GaussianRegression as GaussianRegression
+from hmmfast.emissions._glm import GeneralisedRegression as GeneralisedRegression
 from hmmfast.emissions._log_normal import LogNormal
 from hmmfast.emissions._mixture import GaussianMixture
 from hmmfast.emissions._multinomial import Multinomial
@@ -33,6 +37,7 @@ from hmmfast.emissions._student_t import StudentT
 from hmmfast.emissions._von_mises import VonMises
 from hmmfast.emissions._zero_inflated import ZeroInflated
 
+# The regressions are here for pickles to find. `inputs` and `lags` on a family make one.
 __all__ = [
     "ANGLES",
     "COUNTS",

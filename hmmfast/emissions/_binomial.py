@@ -31,9 +31,14 @@ class Binomial(Family):
     options = ("trials",)
 
     def __init__(
-        self, p: ArrayLike | None = None, *, trials: int | str, shared: Collection[str] = ()
+        self,
+        p: ArrayLike | None = None,
+        *,
+        trials: int | str,
+        shared: Collection[str] = (),
+        **options: Any,
     ) -> None:
-        super().__init__(p, shared=shared)
+        super().__init__(p, shared=shared, **options)
         if not isinstance(trials, str):
             check_integer("trials", trials, 1)
         self.trials: Any = trials
@@ -84,6 +89,20 @@ class Binomial(Family):
         counts = self.pooled("p", np.stack([outcomes for _, outcomes in sums], axis=2))
         return self.updated(p=ratio_or(self.p, counts[..., 0], counts.sum(axis=-1)))
 
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        counts = np.stack([outcomes for _, outcomes in sums], axis=2)
+        return {"p": counts[..., 0] / self.p - counts[..., 1] / (1 - self.p)}
+
+    def exposure(self, sums: Sums, visits: Floats) -> Floats:
+        return np.asarray(np.max([outcomes.sum(axis=-1) for _, outcomes in sums], axis=0))
+
+    def with_inputs(self, inputs: Floats) -> Self:
+        return (
+            self.replace(trials=np.nan_to_num(inputs[:, None]).astype(np.int64))
+            if self.input_columns()
+            else self
+        )
+
     def moments(self) -> tuple[Floats, Floats]:
         """For one trial, if their number is in a column."""
         trials = 1 if self.input_columns() else self.trials
@@ -95,5 +114,7 @@ class Binomial(Family):
 
     def distribution(self) -> Any:
         if self.input_columns():
-            raise ValueError(f"Can't sample a Binomial whose trials are in column {self.trials!r}")
+            raise ValueError(
+                f"A Binomial whose trials are in column {self.trials!r} needs those as inputs"
+            )
         return scipy("stats").binom(self.trials, self.p)

@@ -11,10 +11,10 @@ from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, log
 from hmmfast._parts.domains import COUNTS, SIMPLEX, Mask
 from hmmfast._parts.part import Indices, parameter
-from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode
+from hmmfast._parts.prior import PSEUDO_COUNT, Dirichlet, mode, slopes
 from hmmfast._parts.walk import draw_outcomes
 from hmmfast.emissions._embedding import count_symbols, embed
-from hmmfast.emissions._family import Family
+from hmmfast.emissions._family import Family, mixed
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Place
 
@@ -44,6 +44,13 @@ class Probabilities(Family):
             counts = counts.mean(axis=1, keepdims=True)
         return self.updated(probs=mode(SIMPLEX, self.probs, counts, self.prior))
 
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return {"probs": slopes(self.probs, self.counts(sums), self.prior)}
+
+    def exposure(self, sums: Sums, visits: Floats) -> Floats:
+        totals = self.counts(sums).sum(axis=-1)
+        return np.asarray(totals.reshape(*visits.shape, -1).max(axis=-1))
+
     def priors(self) -> list[Any]:
         return [self.prior.counts] if self.prior else []
 
@@ -65,6 +72,8 @@ class Categorical(Probabilities):
 
     probs: Floats = parameter(SIMPLEX, "column", "symbol")
     options = ("symbols",)
+    support = COUNTS
+    takes_symbols = True
     n_symbols = 0
     _is_sized = True
 
@@ -74,11 +83,16 @@ class Categorical(Probabilities):
         *,
         symbols: Sequence[str | int] | None = None,
         shared: Collection[str] = (),
+        **options: Any,
     ) -> None:
-        super().__init__(probs, shared=shared)
+        super().__init__(probs, shared=shared, **options)
         self.symbols = None if symbols is None else np.asarray([*symbols], object).tolist()
         if self.symbols is not None and not 0 < len(set(self.symbols)) == len(self.symbols):
             raise ValueError(f"symbols must be distinct, and at least one, not {symbols!r:.60}")
+
+    def with_symbols(self, symbols: list[Any]) -> Self:
+        """With the symbols that the training data have."""
+        return self.replace(symbols=symbols)
 
     def size_of(self, axis: str) -> int:
         return self.n_symbols if axis == "symbol" else super().size_of(axis)
@@ -149,8 +163,13 @@ class Categorical(Probabilities):
 
     def expectation(self, probs: Floats) -> Floats:
         """The (T, S) distribution of the symbol, or (T, D, S) for several columns."""
-        shares = np.tensordot(probs, self.probs[0], 1)
+        shares = mixed(probs, self.probs)
         return shares[:, 0] if self.place.n_columns == 1 else shares
+
+    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+        """Of the symbol's index."""
+        is_below = np.arange(self.n_symbols) <= x[..., None]
+        return (self.probs * is_below).sum(axis=-1), (self.probs * ~is_below).sum(axis=-1)
 
     def draw(self, states: Indices, rng: np.random.Generator) -> NDArray[Any]:
         uniforms = rng.random((self.place.n_columns, len(states)))

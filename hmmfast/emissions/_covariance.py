@@ -1,9 +1,11 @@
 """Covariance matrices: checking, factorising and keeping them regular, in any units."""
 
+from typing import Any
+
 import numpy as np
 
 from hmmfast._parts.arrays import Floats, require
-from hmmfast._parts.domains import Domain, Mask
+from hmmfast._parts.domains import Domain, Mask, unit_changes
 
 COVARIANCE_TYPES = frozenset(("spherical", "diag", "full", "tied"))
 #: Training keeps the eigenvalues of a correlation matrix above this.
@@ -98,6 +100,12 @@ class Covariances(Domain):
 
     def count(self, values: Floats, is_free: Mask) -> int:
         return int(np.count_nonzero(np.tril(is_free)))
+
+    def directions(self, values: Floats, is_free: Mask, trials: Any, unit: Any) -> Floats:
+        """Changes of the identity, in the coordinates that make each matrix that."""
+        is_free = np.tril(is_free) & ~is_singular(values)[..., None, None]
+        factors, changes = np.linalg.cholesky(values), unit_changes(is_free, 1.0)
+        return np.asarray(factors @ (changes + changes.swapaxes(-1, -2)) @ factors.swapaxes(-1, -2))
 
 
 COVARIANCES = Covariances()

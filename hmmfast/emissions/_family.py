@@ -10,21 +10,30 @@ from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Term
-from hmmfast._parts.arrays import Floats
+from hmmfast._parts.arrays import Floats, check_integer
 from hmmfast._parts.domains import REAL, Interval, Mask
 from hmmfast._parts.part import Indices, Part
-from hmmfast.emissions import _newton
+from hmmfast.emissions import _numerical
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Called, Form, Place, Tabulated
 
 #: The share of the whole data's value in a start's probabilities and rates, so that none is zero.
 _BLEND = 0.05
-_PUBLIC = "hmmfast.emissions"
+PUBLIC = "hmmfast.emissions"
+_REGRESSION_OPTIONS = frozenset(("inputs", "lags", "penalty", "centred", "coef"))
 
 
 def scipy(name: str) -> Any:
     """A module of SciPy's, imported on first use because that takes up to a second."""
     return importlib.import_module(f"scipy.{name}")
+
+
+def mixed(probs: Floats, values: Floats) -> Floats:
+    """The sums of (T or 1, K, ...) values, with (T, K) weights."""
+    if len(values) == 1:
+        return np.tensordot(probs, values[0], 1)
+    sums: Floats = np.einsum("tk,tk...->t...", probs, values)
+    return sums
 
 
 class Family(Part):
@@ -39,6 +48,8 @@ class Family(Part):
         Where training starts, for each state and column. NaN is left to `fit`.
     shared : list of str
         The parameters that have one value in all states.
+    skip : int
+        So many rows at the start of each sequence count as missing.
 
     Examples
     --------
@@ -49,7 +60,7 @@ class Family(Part):
     ...         return np.log(self.rate) - self.rate * x
     """
 
-    __module__ = _PUBLIC
+    __module__ = PUBLIC
 
     #: The values that an observation may take.
     support: Interval = REAL
@@ -59,6 +70,11 @@ class Family(Part):
     collapsing: ClassVar[tuple[str, ...]] = ()
     #: How many M-steps it takes from `guess` to a fair start.
     n_starting_steps: ClassVar[int] = 1
+    #: Whether its observations may be text.
+    takes_symbols = False
+    skip = 0
+    #: How many earlier rows an observation depends on.
+    lags = 0
 
     # What a model sets in its own copy. See `Sample`.
     place: Place
@@ -70,28 +86,49 @@ class Family(Part):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if cls.__module__.startswith(f"{_PUBLIC}."):  # pickles then name no private module
-            cls.__module__ = _PUBLIC
+        if cls.__module__.startswith(f"{PUBLIC}."):  # pickles then name no private module
+            cls.__module__ = PUBLIC
         if "log_density" in vars(cls):  # an inherited kernel would compute another density
-            for name in {"terms", "compiled", "maximize"} - vars(cls).keys():
+            for name in {"terms", "compiled", "maximize", "gradient", "tails"} - vars(cls).keys():
                 setattr(cls, name, getattr(Family, name))
 
+    def __new__(cls, *values: Any, **named: Any) -> Any:
+        asked = _REGRESSION_OPTIONS.intersection(named)
+        if asked and isinstance(cls.declared, Mapping) and asked - cls.declared.keys():
+            from hmmfast.emissions._options import regression
+
+            return regression(cls, *values, **named)
+        return super().__new__(cls)
+
     def __init__(
-        self, *values: ArrayLike | None, shared: Collection[str] = (), **named: ArrayLike | None
+        self, *values: ArrayLike | None, shared: Collection[str] = (), skip: int = 0, **named: Any
     ) -> None:
-        names, kind = list(self.declared), type(self).__name__
+        names, kind = list(self.declared), self.kind.__name__
+        check_integer("skip", skip, 0)
+        if skip:
+            self.skip = int(skip)
         given = dict(zip(names, values, strict=False))
         if len(values) > len(names) or given.keys() & named or named.keys() - self.declared:
             raise TypeError(f"{kind} takes the parameters {names}, each at most once")
         self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
-        if unknown := [name for name in self.shared if name not in names]:
-            raise ValueError(f"shared names {unknown[0]!r}, but {kind} has only {names}")
+        if unknown := [name for name in self.shared if name not in self.sharable()]:
+            raise ValueError(f"shared names {unknown[0]!r}, but {kind} has only {self.sharable()}")
         vars(self).update(dict.fromkeys(names) | given | named)
+
+    @property
+    def kind(self) -> "type[Family]":
+        """The class that was called to make it."""
+        return type(self)
+
+    def sharable(self) -> list[Any]:
+        """What `shared` may name."""
+        return list(self.declared)
 
     def arguments(self) -> dict[str, Any]:
         """What the constructor was given, by name."""
         given = {name: getattr(self, name) for name in (*self.options, *self.declared)}
         given["shared"] = list(self.shared) or None
+        given["skip"] = self.skip or None
         return {name: value for name, value in given.items() if value is not None}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -103,7 +140,7 @@ class Family(Part):
             f"{k}={v.tolist() if type(v) is np.ndarray else v!r}"
             for k, v in self.arguments().items()
         )
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return f"{self.kind.__name__}({', '.join(shown)})"
 
     # What a subclass defines
 
@@ -153,9 +190,12 @@ class Family(Part):
         return distribution.mean(), distribution.std()
 
     def expectation(self, probs: Floats) -> Floats | None:
-        """The (T, D) expected observations under (T, K) distributions of the state."""
+        """The (T, D) expected observations under (T, K) distributions of the state.
+
+        It is one model for all the rows, or one for each.
+        """
         moments = self.moments()
-        return None if moments is None else probs @ moments[0][0]
+        return None if moments is None else mixed(probs, moments[0])
 
     def order(self) -> tuple[Floats, Floats]:
         """The (M, K) locations and spreads by which states are numbered."""
@@ -175,6 +215,13 @@ class Family(Part):
         """The (T, D) observations of the first model in these states."""
         rows: NDArray[Any] = self.indexed((0, states)).distribution().rvs(random_state=rng)
         return np.reshape(rows, (len(states), -1))
+
+    def draw_rows(self, raw: Floats, states: Indices, rng: np.random.Generator) -> NDArray[Any]:
+        """`draw`, given the rows of the columns that it reads. The states are its terms'."""
+        if not self.input_columns():
+            return self.draw(states, rng)
+        at = self.indexed((0, states, None)).with_inputs(raw[:, self.place.n_columns :])
+        return np.reshape(at.distribution().rvs(random_state=rng), (len(states), -1))
 
     # Shapes
 
@@ -278,9 +325,44 @@ class Family(Part):
 
     @property
     def columns(self) -> slice:
-        """Its columns of the data, the inputs last."""
-        first = self.place.first_column
-        return slice(first, first + self.place.n_columns + len(self.input_columns()))
+        """Its columns of the design, which are those that it reads unless it `has_design`."""
+        return slice(self.place.first_column, self.place.first_column + self.width)
+
+    @property
+    def width(self) -> int:
+        return self.place.n_columns + len(self.input_columns())
+
+    @property
+    def has_design(self) -> bool:
+        """Whether the kernels read other values than the caller's."""
+        return self.skip > 0
+
+    def design(self, raw: Floats, steps: Indices, out: Floats) -> None:
+        """Write its columns of the design, from those that it reads and each row's step."""
+        out[:] = raw
+        out[steps < self.skip, : self.place.n_columns] = np.nan
+
+    def excludes_raw(self, raw: NDArray[Any]) -> tuple[Mask, str]:
+        """`excludes`, for the columns that it reads."""
+        return self.excludes(raw)
+
+    def observations(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """The (n, D) observations among its columns of the design."""
+        return rows[:, : self.place.n_columns]
+
+    @property
+    def memory(self) -> int:
+        """How many earlier states an observation depends on."""
+        return 0
+
+    @property
+    def n_kernel_states(self) -> int:
+        """The states of its terms: one for each history that it tells apart."""
+        return int(self.place.n_states ** (1 + self.memory))
+
+    def for_labels(self) -> Self:
+        """With terms that have one state for each label."""
+        return self
 
     def surveyed(self, survey: Floats) -> Self:
         """With the options that follow from the training data."""
@@ -393,66 +475,72 @@ class Family(Part):
         found: Mask = (at_limit & (self.n_distinct > self.place.n_states)).any(axis=-1)
         return found
 
-    # The numerical M-step
-
-    def _blocks(self) -> list[list[str]]:
-        """The parameters that take a Newton step together: each state's own, and the shared."""
-        free = [name for name in self.declared if self.held.get(name) is not True]
-        blocks = [[n for n in free if (n in self.shared) == is_shared] for is_shared in (0, 1)]
-        return [names for names in blocks if names]
-
-    def _coordinates(self, names: list[str]) -> tuple[Floats, Floats]:
-        """The block's (M, K or 1, D, n) coordinates, and 1 for those that are free."""
-        states = slice(1 if names[0] in self.shared else None)
-        free = self.to_free()
-        stacked = np.stack([free[name][:, states] for name in names], axis=-1)
-        is_free = np.ones_like(stacked)
-        for n, name in enumerate(names):
-            if name in self.held:
-                is_free[..., n] = ~self.held[name][:, states]
-        return stacked, is_free
-
-    def _at(self, names: list[str], free: Floats) -> Self:
-        """At a block's coordinates, which may have an axis in front."""
-        moved = self.from_free({name: free[..., n] for n, name in enumerate(names)})
-        arrays = np.broadcast_arrays(*moved.values().values())
-        return moved.replace(**dict(zip(self.declared, arrays, strict=True)))
-
-    def _pooled_block(self, names: list[str], values: Floats) -> Floats:
-        return values.sum(axis=-2, keepdims=True) if names[0] in self.shared else values
-
-    def n_stencil_points(self) -> int:
-        """The length of the first axis of `stencil`."""
-        return sum(len(_newton.stencil(len(names))) for names in self._blocks()) or 1
-
-    def stencil(self) -> Self:
-        """With a first axis of the points at which Newton's method needs the objective."""
-        points = [
-            self._at(b, self._coordinates(b)[0] + _newton.stencil(len(b))[:, None, None, None])
-            for b in self._blocks()
-        ] or [self.indexed(None)]
-        return self.replace(
-            **{name: np.concatenate([getattr(p, name) for p in points]) for name in self.declared}
-        )
-
     def maximize(self, sums: Sums) -> Self:
         """The M-step, from the sums of `compiled`."""
-        (at,), new = self.terms(), self
+        (at,) = self.terms()
         if type(at) is Called:  # the data are gone, so one step it is
-            shape = next(iter(self.values().values())).shape
-            remaining = sums[0][0].reshape(shape[0], -1, *shape[1:]).swapaxes(0, 1)
-            for names in self._blocks():
-                values, remaining = np.split(remaining, [len(_newton.stencil(len(names)))])
-                free, is_free = self._coordinates(names)
-                new = new._at(
-                    names, free + _newton.step(self._pooled_block(names, values), is_free)
-                )
-            return new
-        for names in self._blocks():
+            return _numerical.step(self, self._on_stencil(sums))
+        return _numerical.maximize(self, lambda moved: moved.terms()[0].objective(sums, at))
 
-            def objective(free: Floats, names: list[str] = names, base: Self = new) -> Floats:
-                values = base._at(names, free).terms()[0].objective(sums, at)
-                return self._pooled_block(names, values)
+    def _on_stencil(self, sums: Sums) -> Floats:
+        """EM's objective at the points of `_numerical.stencil`."""
+        (at,) = self.terms()
+        if type(at) is not Called:
+            return np.asarray(_numerical.stencil(self).terms()[0].objective(sums, at))
+        shape = next(iter(self.values().values())).shape
+        return sums[0][0].reshape(shape[0], -1, *shape[1:]).swapaxes(0, 1)
 
-            new = new._at(names, _newton.maximize(objective, *new._coordinates(names)))
-        return new
+    # Standard errors
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        """That of the objective at the E-step's own parameters, entry by entry."""
+        return _numerical.gradient(self, self._on_stencil(sums))
+
+    def separated(self, sums: Sums) -> Mask:
+        """In which of the (M, K) states its regressors all but decide the outcomes."""
+        return np.zeros((0, 0), bool)
+
+    def exposure(self, sums: Sums, visits: Floats) -> Floats:
+        """The (1, K) trials, of which a probability or a rate gives the expected count."""
+        return visits
+
+    def location_unit(self, name: str) -> Any:
+        """The change in a real parameter that one row would notice."""
+        if (moments := self.moments()) is None:
+            return 1.0 if self.data_unit is None else self.data_unit
+        return np.fmin(moments[1], 1e300 if self.data_unit is None else self.data_unit)
+
+    def directions(self, name: str, counts: Any) -> Floats:
+        values, common = getattr(self, name), self.common_axes(name)
+        is_free = ~np.broadcast_to(self.held.get(name, False), values.shape)
+        if name in (limits := self.limits()):
+            is_free = (
+                is_free & (values > 1.01 * limits[name][0]) & (values < limits[name][1] / 1.01)
+            )
+        counts = counts.reshape(1, -1, *[1] * (values.ndim - 2)) + np.zeros(values.shape)
+        unit = np.zeros(values.shape) + (
+            self.location_unit(name) if self.domain(name) == REAL else 1
+        )
+        distinct = tuple(map(slice, self._shapes(name)[1]))
+        basis = self.domain(name).directions(
+            values[distinct][0],
+            is_free[distinct][0],
+            self.pooled(name, counts)[0],
+            unit.min(common, keepdims=True)[0],
+        )
+        return np.broadcast_to(basis, (len(basis), *values.shape[1:]))
+
+    # Predictions
+
+    def with_inputs(self, inputs: Floats) -> Self:
+        """With rows in place of models, and these (n, ...) values of its input columns."""
+        return self
+
+    def at_rows(self, raw: Floats, rows: Floats) -> "Family":
+        """The family at each row of its columns, as read and as designed, in place of a model."""
+        return self.with_inputs(raw[:, self.place.n_columns :])
+
+    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+        """P(X ≤ x) and P(X > x) in each state, for (n, 1, D) values: (n, K, D)."""
+        distribution = self.distribution()
+        return distribution.cdf(x), distribution.sf(x)

@@ -37,6 +37,7 @@ class FromScipy(Family):
         *,
         initial: Mapping[str, ArrayLike] | None = None,
         shared: Collection[str] = (),
+        skip: int = 0,
         **held: float,
     ) -> None:
         stats = scipy("stats")
@@ -60,7 +61,7 @@ class FromScipy(Family):
             raise ValueError(
                 f"All the parameters of {source.name} are held; leave one to the states"
             )
-        super().__init__(shared=shared, **(initial or {}))
+        super().__init__(shared=shared, skip=skip, **(initial or {}))
 
     @cached_property
     def declared(self) -> dict[str, Any]:  # type: ignore[override]

@@ -14,7 +14,7 @@ from hmmfast._parts.part import Indices, Part
 from hmmfast._parts.walk import steps_by_label
 from hmmfast.emissions import _covariance
 from hmmfast.emissions._covariance import diagonal, diagonal_matrices, outer
-from hmmfast.emissions._family import Family
+from hmmfast.emissions._family import Family, scipy
 from hmmfast.emissions._sample import Sample
 
 #: With fewer values than this per parameter, covariances shrink.
@@ -37,6 +37,8 @@ class Gaussians(Family):
     names: ClassVar[tuple[str, str]] = ("mean", "cov")
     has_matrices = False
     n_mix = 1
+    #: The power of the standard deviation that is declared.
+    _power = 2
 
     # A conjugate prior: `mean_weight` rows at `mean_prior`; and what is added to each distinct
     # covariance's sum of squares and to its count.
@@ -129,6 +131,52 @@ class Gaussians(Family):
         if self.scatter_prior is not None:
             scatter, count = scatter + self.scatter_prior, self._with_prior_count(count)
         return new._with_covars(ratio_or(self.covars, scatter, count))
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        count, pull, scatter = self.unpacked(sums)
+        if self.has_matrices:
+            count = count[..., None]
+        if self.mean_weight is not None:
+            offset = self.mean_prior - self.means
+            pull, offset = pull + self.mean_weight * offset, np.sqrt(self.mean_weight) * offset
+            scatter = scatter + (outer(offset) if self.has_matrices else offset**2)
+        if self.scatter_prior is not None:
+            copies = np.prod([scatter.shape[axis] for axis in self.common_axes(self.names[1])])
+            scatter, count = (
+                scatter + self.scatter_prior / copies,
+                count + self.count_prior / copies,
+            )
+        if self.has_matrices:
+            precisions = np.linalg.inv(self.covars)
+            slopes = (precisions @ scatter @ precisions - count * precisions) / 2
+            return dict(
+                zip(self.names, ((precisions @ pull[..., None])[..., 0], slopes), strict=True)
+            )
+        slopes = (scatter / self.covars - count) / getattr(self, self.names[1])
+        return dict(zip(self.names, (pull / self.covars, slopes / self._power), strict=True))
+
+    def location_unit(self, name: str) -> Any:
+        return (
+            diagonal(np.asarray(np.linalg.inv(self.covars), np.float64)) ** -0.5
+            if self.has_matrices
+            else np.sqrt(self.covars)
+        )
+
+    def directions(self, name: str, counts: Any) -> Floats:
+        """A variance on its floor is held."""
+        if name != self.names[1] or self.held.get(name) is True:
+            return super().directions(name, counts)
+        is_held: Any = self._variances(self.covars) <= 1.01 * self._aligned(self.variance_floor)
+        if self.has_matrices:
+            is_held = is_held.any(axis=-1)[..., None, None]
+        return Family.directions(
+            self.replace(held={name: is_held | self.held.get(name, False)}), name, counts
+        )
+
+    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+        """Of each column by itself."""
+        z = (self._aligned(x) - self.means) / np.sqrt(self._variances(self.covars))
+        return scipy("special").ndtr(z), scipy("special").ndtr(-z)
 
     def _with_prior_count(self, count: Floats) -> Floats:
         total: Floats = count + self.count_prior

@@ -54,5 +54,8 @@ class LogNormal(ScalarGaussians):
         drawn: Floats = np.exp(super().draw(states, rng))
         return drawn
 
+    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+        return super().tails(log(np.maximum(x, 0)))
+
     def distribution(self) -> Any:
         return scipy("stats").lognorm(self.sdlog, scale=np.exp(self.meanlog))

@@ -11,7 +11,7 @@ from hmmfast._kernels.clusters import cluster
 from hmmfast._parts.arrays import Floats, check_integer, log, ratio_or
 from hmmfast._parts.domains import REAL, SIMPLEX
 from hmmfast._parts.part import Indices, parameter
-from hmmfast._parts.prior import Dirichlet, mode
+from hmmfast._parts.prior import Dirichlet, mode, slopes
 from hmmfast._parts.walk import draw_outcomes
 from hmmfast.emissions._covariance import COVARIANCES
 from hmmfast.emissions._embedding import embed
@@ -52,9 +52,10 @@ class GaussianMixture(MultivariateNormal):
         cov: ArrayLike | None = None,
         covariance: str = "full",
         shared: Collection[str] = (),
+        skip: int = 0,
     ) -> None:
         check_integer("n_mix", n_mix, 1)
-        super().__init__(mean, cov, covariance=covariance, shared=shared)
+        super().__init__(mean, cov, covariance=covariance, shared=shared, skip=skip)
         self.n_mix, self.weights = n_mix, weights  # type: ignore[assignment]
 
     def size_of(self, axis: str) -> int:
@@ -68,6 +69,15 @@ class GaussianMixture(MultivariateNormal):
             SIMPLEX, self.weights, self.pooled("weights", sums[0][0]), self.weights_prior
         )
         return super().maximize(sums).updated(weights=weights)
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        return super().gradient(sums) | {
+            "weights": slopes(self.weights, sums[0][0], self.weights_prior)
+        }
+
+    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+        below, above = (np.add.reduce(self.weights[..., None] * own, 2) for own in super().tails(x))
+        return below, above
 
     def priors(self) -> list[Any]:
         return [*super().priors(), *(self.weights_prior or ())]

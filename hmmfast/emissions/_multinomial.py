@@ -12,6 +12,7 @@ from hmmfast._parts.arrays import Floats, check_integer, log
 from hmmfast._parts.domains import COUNTS, SIMPLEX, Mask
 from hmmfast._parts.part import Indices, parameter
 from hmmfast.emissions._categorical import Probabilities
+from hmmfast.emissions._family import scipy
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import LOG_FACTORIALS, Place
 
@@ -46,8 +47,9 @@ class Multinomial(Probabilities):
         *,
         trials: int | None = None,
         shared: Collection[str] = (),
+        skip: int = 0,
     ) -> None:
-        super().__init__(probs, shared=shared)
+        super().__init__(probs, shared=shared, skip=skip)
         if trials is not None:
             check_integer("trials", trials, 0)
         self.trials = trials
@@ -91,6 +93,17 @@ class Multinomial(Probabilities):
     def moments(self) -> tuple[Floats, Floats]:
         trials = self.trials or 1
         return trials * self.probs, np.sqrt(trials * self.probs * (1 - self.probs))
+
+    def at_rows(self, raw: Floats, rows: Floats) -> Self:
+        totals = raw.sum(axis=1)
+        return self.replace(
+            _totals=np.where(totals == totals, totals, self.trials or np.nan)[:, None, None]
+        )
+
+    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+        """Of each count by itself."""
+        distribution = scipy("stats").binom(vars(self).get("_totals", self.trials or 1), self.probs)
+        return distribution.cdf(x), distribution.sf(x)
 
     def order(self) -> tuple[Floats, Floats]:
         return self.probs[:, :, 0], np.zeros(self.probs.shape[:2])

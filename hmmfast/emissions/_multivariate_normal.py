@@ -1,7 +1,7 @@
 """The multivariate normal distribution."""
 
 from collections.abc import Collection
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,8 +39,9 @@ class MultivariateNormal(Gaussians):
         *,
         covariance: str = "full",
         shared: Collection[str] = (),
+        **options: Any,
     ) -> None:
-        super().__init__(mean=mean, cov=cov, shared=shared)
+        super().__init__(mean=mean, cov=cov, shared=shared, **options)
         self.covariance = covariance
         has_matrices(covariance, "covariance")
 

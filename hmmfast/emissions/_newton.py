@@ -12,7 +12,7 @@ import numpy as np
 
 from hmmfast._parts.arrays import Floats
 
-_SPACING = 1e-3
+SPACING = 1e-3
 #: The longest step, in coordinates that are logs or standard deviations.
 _REACH = 2.0
 _FRACTIONS = np.array([0, 1, 1 / 2, 1 / 4, 1 / 16, 1 / 128])
@@ -24,22 +24,30 @@ def stencil(n: int) -> Floats:
     """(points, n) offsets: none, then each coordinate and each pair, forwards and then back."""
     axes = np.eye(n)
     ahead = np.vstack([axes, *(a + b for a, b in combinations(axes, 2))])
-    offsets: Floats = _SPACING * np.vstack([np.zeros((1, n)), ahead, -ahead])
+    offsets: Floats = SPACING * np.vstack([np.zeros((1, n)), ahead, -ahead])
     return offsets
+
+
+def derivatives(values: Floats, n: int, fineness: float = 1) -> tuple[Floats, Floats]:
+    """The (..., n) gradient and (..., n, n) Hessian, from (points, ...) values on the stencil."""
+    spacing = fineness * SPACING
+    ahead, behind = np.split(np.moveaxis(values[1:] - values[0], 0, -1), 2, axis=-1)
+    slope, bends = (ahead - behind)[..., :n] / (2 * spacing), (ahead + behind) / spacing**2
+    hessian = np.empty((*slope.shape, n))
+    for i in range(n):
+        hessian[..., i, i] = bends[..., i]
+    for pair, (i, j) in enumerate(combinations(range(n), 2), n):
+        mixed = (bends[..., pair] - bends[..., i] - bends[..., j]) / 2
+        hessian[..., i, j] = hessian[..., j, i] = mixed
+    return slope, hessian
 
 
 def step(values: Floats, is_free: Floats) -> Floats:
     """The (..., n) step uphill, from the objective's (points, ...) values on the stencil."""
-    n = is_free.shape[-1]
-    ahead, behind = np.split(np.moveaxis(values[1:] - values[0], 0, -1), 2, axis=-1)
-    slope, bends = (ahead - behind)[..., :n] / (2 * _SPACING), (ahead + behind) / _SPACING**2
+    slope, hessian = derivatives(values, is_free.shape[-1])
     # At the edge of a support that depends on the parameters, differences say nothing.
-    is_free = is_free * (np.abs(bends[..., :n]) < 1e100)
-    bends = np.where(np.abs(bends) < 1e100, bends, 0)
-    hessian = bends[..., :n, None] * np.eye(n)
-    for pair, (i, j) in enumerate(combinations(range(n), 2), n):
-        mixed = (bends[..., pair] - bends[..., i] - bends[..., j]) / 2
-        hessian[..., i, j] = hessian[..., j, i] = mixed
+    is_tame = np.abs(hessian) < 1e100
+    is_free, hessian = is_free * is_tame.diagonal(0, -2, -1), np.where(is_tame, hessian, 0)
     slope = np.where(is_free, slope, 0)
     curvatures, axes = np.linalg.eigh(hessian * is_free[..., None] * is_free[..., None, :])
     along = np.einsum("...ij,...i->...j", axes, slope)

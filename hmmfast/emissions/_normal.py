@@ -14,6 +14,8 @@ from hmmfast.emissions._gaussians import Gaussians
 class ScalarGaussians(Gaussians):
     """Gaussians that are declared with a standard deviation."""
 
+    _power = 1
+
     @property
     def covars(self) -> Floats:
         return super().covars ** 2

@@ -44,13 +44,20 @@ class Poisson(Family):
     def guess(self, sample: Sample) -> dict[str, Any]:
         return {"rate": sample.mean + 1e-9}
 
-    def maximize(self, sums: Sums) -> Self:
+    def _counts(self, sums: Sums) -> tuple[Floats, Floats]:
         count, events, *observed = sums[0]
         rows = observed[0] if observed else count[..., None]
         if self.prior is not None:
             events, rows = events + self.prior[0], rows + self.prior[1]
-        events, rows = self.pooled("rate", events), self.pooled("rate", rows)
+        return events, rows
+
+    def maximize(self, sums: Sums) -> Self:
+        events, rows = (self.pooled("rate", own) for own in self._counts(sums))
         return self.updated(rate=ratio_or(self.rate, events, rows))
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        events, rows = self._counts(sums)
+        return {"rate": ratio_or(0.0, events, self.rate) - rows}
 
     def priors(self) -> list[Any]:
         return [*(self.prior or ())]

@@ -40,6 +40,9 @@ class StudentT(Family):
     def limits(self) -> dict[str, tuple[Any, Any]]:
         return {"scale": (np.sqrt(self.variance_floor), np.inf), "df": (0.1, 1e5)}
 
+    def location_unit(self, name: str) -> Any:
+        return self.scale
+
     def order(self) -> tuple[Floats, Floats]:
         return self.loc[:, :, 0], self.scale[:, :, 0]
 

@@ -14,6 +14,7 @@ from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import Interval
+from hmmfast.emissions import _numerical
 
 #: What `Linear` can weigh, in the order of the kernel's enumeration.
 FEATURES = ("one", "x", "log_x", "log_1_minus_x", "cos_x", "sin_x", "is_zero", "is_nonzero")
@@ -124,11 +125,12 @@ class Called:
     """
 
     error: BaseException | None = None
+    _stencil: Any = None
 
     def __init__(self, family: Any) -> None:
-        self._family, self._stencil = family, None
+        self._family = family
         self.n_states = family.place.n_states
-        self.n_sums = family.n_stencil_points() * self.n_states * family.place.n_columns
+        self.n_sums = _numerical.count_points(family) * self.n_states * family.place.n_columns
 
     def compile(self, place: Place, support: Interval) -> list[Term]:
         return [place.term("called")._replace(functions=self)]
@@ -156,8 +158,7 @@ class Called:
 
     def collect(self, model: int, block: Floats, posteriors: Floats) -> Floats:
         if self._stencil is None:
-            self._stencil = self._family.stencil()
-        assert self._stencil is not None
+            self._stencil = _numerical.stencil(self._family)
         logs = self._logs(self._stencil.indexed((slice(None), model, ..., None)), block)
         weights = posteriors.swapaxes(0, 1).reshape(self.n_states, -1)
         sums: Floats = np.einsum("pkdt,kt->pkd", np.maximum(logs, -1e200), weights)

@@ -30,8 +30,17 @@ class ZeroInflated(Family):
     """
 
     def __init__(
-        self, family: Family, zero_mass: ArrayLike | None = None, *, shared: Collection[str] = ()
+        self,
+        family: Family,
+        zero_mass: ArrayLike | None = None,
+        *,
+        shared: Collection[str] = (),
+        skip: int = 0,
     ) -> None:
+        if isinstance(family, Family) and "coef" in family.declared and family.has_design:
+            raise ValueError(
+                f"ZeroInflated takes no family with inputs or lags, such as {family!r:.60}"
+            )
         is_scalar = isinstance(family, Family) and all(
             declared.axes == ("column",) for declared in family.declared.values()
         )
@@ -43,7 +52,12 @@ class ZeroInflated(Family):
             raise ValueError(f"Extra zeros would only change the parameters of {family!r:.60}")
         self.family = family
         shared = [*([shared] if isinstance(shared, str) else shared), *family.shared]
-        super().__init__(**family.values(), zero_mass=zero_mass, shared=dict.fromkeys(shared))
+        super().__init__(
+            **family.values(),
+            zero_mass=zero_mass,
+            shared=dict.fromkeys(shared),
+            skip=max(skip, family.skip),
+        )
 
     zero_mass: Floats
 
@@ -54,6 +68,7 @@ class ZeroInflated(Family):
     def arguments(self) -> dict[str, Any]:
         given = {"family": self._inner(), "zero_mass": self.zero_mass}
         given["shared"] = ["zero_mass"] if "zero_mass" in self.shared else None
+        given["skip"] = self.skip or None
         return {name: value for name, value in given.items() if value is not None}
 
     def _inner(self) -> Family:
@@ -103,6 +118,20 @@ class ZeroInflated(Family):
         counts = self.pooled("zero_mass", sums[0][0])
         share = ratio_or(self.zero_mass, counts[..., 0], counts.sum(axis=-1))
         return self._with(self._inner().maximize(sums[1:])).updated(zero_mass=share)
+
+    def gradient(self, sums: Sums) -> dict[str, Floats]:
+        if self.support.is_whole:
+            return super().gradient(sums)
+        zeros, others = np.moveaxis(sums[0][0], -1, 0)
+        slopes = zeros / self.zero_mass - others / (1 - self.zero_mass)
+        return self._inner().gradient(sums[1:]) | {"zero_mass": slopes}
+
+    def location_unit(self, name: str) -> Any:
+        return self._inner().location_unit(name)
+
+    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+        (below, above), share = self._inner().tails(x), 1 - self.zero_mass
+        return share * below + self.zero_mass * (x >= 0), share * above + self.zero_mass * (x < 0)
 
     @property
     def may_overshoot(self) -> bool:  # type: ignore[override]

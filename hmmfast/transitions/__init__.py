@@ -1,1 +1,7 @@
-"""The hidden chain of a model: its start and its transitions."""
+"""Kinds of transitions for `hmmfast.HMM`, beside one matrix for all steps."""
+
+from hmmfast.transitions._durations import Durations
+from hmmfast.transitions._logit import Logit
+from hmmfast.transitions._rates import Rates
+
+__all__ = ["Durations", "Logit", "Rates"]

@@ -7,6 +7,7 @@ import numpy as np
 from hmmfast._inference.chain import Chain, is_sparse, without_negative_rounding
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import SIMPLEX
+from hmmfast.transitions._kind import Kind
 from hmmfast.transitions._matrix import Matrix
 from hmmfast.transitions._sparse import SparseMatrix
 
@@ -14,6 +15,8 @@ from hmmfast.transitions._sparse import SparseMatrix
 def make_chain(n_states: int, start: Any, trans: Any, names: tuple[str, str]) -> Matrix:
     """The checked chain, with NaN for None. Errors call the two by these names."""
     start = _probabilities(names[0], start, (n_states,))
+    if isinstance(trans, Kind):
+        return trans.placed(start)
     if is_sparse(trans):
         _require_shape(names[1], trans.shape, (n_states, n_states))
         return SparseMatrix(start, trans, names[1])

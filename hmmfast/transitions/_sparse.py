@@ -22,6 +22,9 @@ class _Rows(Simplex):
         totals: Floats = np.add.reduceat(values, self._starts, -1).repeat(self._sizes, -1)
         return totals
 
+    def owners(self, values: Floats) -> Any:
+        return np.arange(len(self._sizes)).repeat(self._sizes)
+
 
 class SparseMatrix(Matrix):
     """`trans` is (M, n): the values at the matrix's n non-zeros, row by row."""
