@@ -111,6 +111,7 @@ class Search:
         return self._is_cut or self._chain.is_stationary or self._has_pseudo_start()
 
     def _for_race(self, stack: Stack) -> Stack:
+        stack.chain = stack.chain.for_race(True, self._chain)
         if not self._frees_start():
             return stack
         even = np.full(stack.chain.start.shape, 1 / stack.chain.n_states)
@@ -123,7 +124,8 @@ class Search:
 
     def _converge(self, stack: Stack, visits: Floats, is_finalist: Mask) -> None:
         own = self._chain
-        chain = stack.chain.replace(held=own.held, is_stationary=own.is_stationary).updated()
+        chain = stack.chain.replace(held=own.held, is_stationary=own.is_stationary)
+        chain = chain.for_race(False, own).updated()
         if self._has_pseudo_start():
             shares = np.nan_to_num(visits) + 1e-9 * self._weight
             shares /= shares.sum(axis=1, keepdims=True)

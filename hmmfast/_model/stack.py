@@ -24,6 +24,7 @@ from hmmfast.transitions._stays import Ages
 
 #: A sequence beyond this many steps goes to the engine a model at a time, to be cut into pieces.
 LONGEST_WHOLE = 6000
+_MOST_ROUGH_AGES = 1024
 
 
 class Expectation(NamedTuple):
@@ -175,11 +176,26 @@ class Stack:
 
     def expect(self, data: Sequences) -> Expectation:
         """The E-step. A model that rules out a sequence, or is not valid, gets -inf or NaN."""
-        if type(self.chain) is not Durations:
+        chain = self.chain
+        if not isinstance(chain, Durations):
             return self._expect(data)
+        if chain.is_rough:
+            n_ages = np.minimum(ages.first_try(chain, data.batch.longest), _MOST_ROUGH_AGES)
+            return self._expect_by_size(n_ages, data)
         joined: Expectation = _joined(
             ages.expect(self, data.batch.longest, lambda some: some._expect(data))
         )
+        return joined
+
+    def _expect_by_size(self, n_ages: Indices, data: Sequences) -> Expectation:
+        found: list[Any] = [None] * len(self)
+        for size in np.unique(n_ages).tolist():
+            some = self.take(models := np.flatnonzero(n_ages == size))
+            some.chain = some.chain.replace(n_ages=size)
+            expected = some._expect(data)
+            for n, model in enumerate(models):
+                found[model] = expected.of_model(n)
+        joined: Expectation = _joined(found)
         return joined
 
     def _expect(self, data: Sequences) -> Expectation:

@@ -16,10 +16,10 @@ from hmmfast.emissions import _numerical
 from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Place
-from hmmfast.transitions import _stays
+from hmmfast.transitions._hazards import Hazards, count_ages, hazards
 from hmmfast.transitions._kind import Kind
 from hmmfast.transitions._matrix import Matrix, start_slopes
-from hmmfast.transitions._stays import Ages
+from hmmfast.transitions._stays import MAX_STAY, Ages
 
 _PREFIX = "durations."
 #: A start's stays have the mean of its labels', and the spread of these shares of that.
@@ -57,6 +57,8 @@ class Durations(Kind):
     #: The ages that the kernels tell apart. The last stands for all later ones too.
     n_ages = 0
     in_equilibrium = False
+    #: In a race the last age is not checked, so long stays have a geometric tail.
+    is_rough = False
     family: Family
 
     def __init__(self, family: Family, transitions: ArrayLike | None = None) -> None:
@@ -124,9 +126,8 @@ class Durations(Kind):
 
     # The chain of ages
 
-    def _hazards(self, family: Family, n_ages: int, n_terms: int | None = None) -> _stays.Hazards:
-        n_terms = n_terms or _stays.count_terms(family, n_ages)
-        return _stays.hazards(family, n_ages, n_terms, self.in_equilibrium)
+    def _hazards(self, family: Family, n_ages: int) -> Hazards:
+        return hazards(family, n_ages, self.in_equilibrium)
 
     def mean_stays(self) -> Floats:
         """(M, K), in steps."""
@@ -135,10 +136,13 @@ class Durations(Kind):
         return self._hazards(family, 1).mean_stay if moments is None else 1 + moments[0][..., 0]
 
     def likely_ages(self) -> Floats:
-        """For each model, as many ages as most data need."""
-        return np.asarray(
-            np.fmin(_stays.likely_ages(self._family()), 64 + 6 * self.mean_stays().max(axis=1)) + 2
-        )
+        """For each model, as many ages as most data need; in a race, as say enough."""
+        means = np.fmin(self.mean_stays().max(axis=1), MAX_STAY)
+        most, share = (8 + 2 * means, 1e-3) if self.is_rough else (64 + 6 * means, 1e-12)
+        return count_ages(self._family(), np.ceil(most), share) + 2
+
+    def for_race(self, is_racing: bool, own: Self) -> Self:
+        return self.replace(is_rough=is_racing, in_equilibrium=own.in_equilibrium and not is_racing)
 
     def chains(self) -> Chains:
         n, (going_on, ending, _) = self.n_states, self._hazards(self._family(), self.n_ages)
@@ -167,6 +171,11 @@ class Durations(Kind):
         return firsts.reshape(len(moves), n, -1).sum(axis=2), moves.sum(axis=(2, 3)), Ages(ages)
 
     # Training
+
+    @property
+    def may_overshoot(self) -> bool:  # type: ignore[override]
+        """In a race the objective moves with the number of ages, and so can't be checked."""
+        return not self.is_rough
 
     def stationary(self) -> Self:
         return super(Durations, self.replace(in_equilibrium=True)).stationary()
@@ -217,34 +226,23 @@ class Durations(Kind):
         surplus = firsts - firsts.sum(axis=1, keepdims=True) * self.start
         return start_slopes(self.trans, irreducible_stationary(self.trans), surplus)
 
-    def _objective(self, firsts: Floats, ages: Ages) -> Any:
-        """EM's, of the family. The start's normaliser is replaced by its tangent."""
-        n_ages = int(np.flatnonzero(ages.counts.sum(axis=(0, 1, 2, 3)) > 1e-15).max(initial=0)) + 1
+    def _objective(self, firsts: Floats, ages: Ages) -> Floats:
+        """EM's, on the family's stencil. The start's normaliser is replaced by its tangent."""
+        n_ages = int(np.flatnonzero(ages.counts.sum(axis=(0, 1, 2, 3)) > 1e-12).max(initial=0)) + 1
         counts = np.nan_to_num(ages.counts[..., :n_ages])
-        n_terms = _stays.count_terms(self._family(), n_ages)
-        cost = firsts.sum(axis=1, keepdims=True) * self.start / self.mean_stays()
-
-        def objective(family: Family) -> Floats:
-            going_on, ending, mean = self._hazards(family, n_ages, n_terms)
-            logs = counts[:, 0] * np.maximum(going_on, -1e200) + counts[:, 1] * np.maximum(
-                ending, -1e200
-            )
-            total = logs.sum(axis=(-2, -1)) + self.is_stationary * (
-                firsts * np.log(mean) - cost * mean
-            )
-            return np.asarray(total[..., None])
-
-        return objective
+        *logs, mean = self._hazards(_numerical.stencil(self._family()), n_ages)
+        total = np.einsum("pmikbl,mikbl->pmk", np.maximum(np.stack(logs, axis=2), -1e200), counts)
+        if self.is_stationary:
+            cost = firsts.sum(axis=1, keepdims=True) * self.start / self.mean_stays()
+            total += firsts * np.log(mean) - cost * mean
+        return np.asarray(total[..., None])
 
     def _maximized(self, firsts: Floats, counts: Floats, more: Any) -> dict[str, Floats]:
-        new = _numerical.maximize(self._family(), self._objective(firsts, more)).values()
+        new = _numerical.step(self._family(), self._objective(firsts, more)).values()
         return new | super()._maximized(firsts, self._ends(counts), more)
 
     def _gradient(self, firsts: Floats, counts: Floats, more: Any) -> dict[str, Floats]:
-        family = self._family()
-        found = _numerical.gradient(
-            family, self._objective(firsts, more)(_numerical.stencil(family))
-        )
+        found = _numerical.gradient(self._family(), self._objective(firsts, more))
         return found | super()._gradient(firsts, self._ends(counts), more)
 
     def trials(self, name: str, firsts: Floats, counts: Floats, more: Any) -> Any:

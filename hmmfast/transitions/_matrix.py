@@ -238,6 +238,10 @@ class Matrix(Part):
         )
         return self.replace(trans_prior=Dirichlet(counts))
 
+    def for_race(self, is_racing: bool, own: Self) -> Self:
+        """In a cheaper form that ranks starts as well, or else again in the form of `own`."""
+        return self
+
     def guessed(self) -> Self:
         """With even probabilities in place of NaN."""
         return self.filled(dict.fromkeys(self.declared, 1 / self.n_states))

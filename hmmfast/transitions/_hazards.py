@@ -1,0 +1,64 @@
+"""How long stays last, as the chances of going on and of ending at each age.
+
+A stay's age is the steps that it has lasted before this one. It ends at the age that was drawn.
+The first stay of a chain in equilibrium has begun earlier, and what is left of it has a
+distribution of its own: P(r more steps) = P(draw ≥ r) / the mean stay.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmfast._parts.arrays import Floats, log
+from hmmfast.emissions._family import Family
+
+
+def _log_probs(family: Family, n_draws: int) -> Floats:
+    """(..., n), for a family with (..., 1) parameters."""
+    n_axes = next(iter(family.values().values())).ndim
+    logs = family.log_density(np.arange(n_draws, dtype=np.float64).reshape(-1, *[1] * n_axes))
+    return np.moveaxis(np.where(logs < np.inf, logs, -np.inf), 0, -1)[..., 0, :].copy()
+
+
+def _tail_sums(logs: Floats, total: Any) -> Floats:
+    """The logs of the sums from each term on, of an endless series with this total.
+
+    What lies beyond the last term is the rest of the total or, if that is lost in rounding or not
+    known, a geometric series.
+    """
+    last, ratio = logs[..., -1], np.exp(logs[..., -1] - logs[..., -2])
+    geometric = np.where(ratio < 1, last + log(ratio / (1 - ratio)), np.inf)
+    rest = total - np.exp(logs).sum(axis=-1)
+    is_measurable = (rest > 1e-13 * total) & (
+        (geometric > log(1e-13 * total)) | (rest > 1e-9 * total)
+    )
+    beyond = np.where(is_measurable, log(rest), np.where(geometric < np.inf, geometric, -np.inf))
+    whole = np.concatenate([beyond[..., None], logs[..., ::-1]], axis=-1)
+    return np.logaddexp.accumulate(whole, axis=-1)[..., :0:-1]
+
+
+class Hazards(NamedTuple):
+    """(..., B, L) logs by age. The second of B is for the first stay in equilibrium, if any."""
+
+    going_on: Floats
+    ending: Floats
+    mean_stay: Floats
+
+
+def hazards(family: Family, n_ages: int, in_equilibrium: bool) -> Hazards:
+    """For a family with (..., 1) parameters."""
+    moments = family.moments()
+    # Where the last ages are improbable, four times as many draws leave nothing beyond them.
+    levels = [_log_probs(family, 4 * n_ages + (32 if moments else 4096))]
+    levels.append(_tail_sums(levels[0], 1.0))
+    levels.append(_tail_sums(levels[1], 1 + moments[0][..., 0] if moments else np.nan))
+    logs = np.stack([level[..., : n_ages + 1] for level in levels[: 2 + in_equilibrium]], axis=-2)
+    reached = np.where(logs[..., 1:, :-1] > -np.inf, logs[..., 1:, :-1], np.inf)
+    going_on, ending = logs[..., 1:, 1:] - reached, logs[..., :-1, :-1] - reached
+    return Hazards(going_on, ending, np.exp(levels[2][..., 0]))
+
+
+def count_ages(family: Family, most: Floats, share: float) -> Floats:
+    """For each of M models, the ages that all but this share of stays fall short of, or `most`."""
+    left = 1 - np.exp(_log_probs(family, int(most.max()))).cumsum(axis=-1)
+    return np.asarray(np.minimum((left > share).sum(axis=-1).max(axis=1), most))
