@@ -73,7 +73,7 @@ class GaussianRegression(Regression):
         return y.reshape(*y.shape[:-1], self.n_blocks, self.n_responses)
 
     def observations(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return self.blocks(rows)[0].reshape(len(rows), -1)
+        return self.blocks(rows)[0].reshape(len(rows), self.place.n_columns)
 
     def _draw_from(self, base: Any, states: Indices, rng: np.random.Generator) -> Floats:
         now = states // (self.n_kernel_states // self.place.n_states)

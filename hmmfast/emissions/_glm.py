@@ -122,7 +122,7 @@ class GeneralisedRegression(Regression):
         return self.base.collapsing
 
     def _responses(self, y: Floats, others: Floats) -> Floats:
-        trials = others if others.size else getattr(self.base, "trials", 1)
+        trials = others if others.shape[1] else getattr(self.base, "trials", 1)
         return np.stack(np.broadcast_arrays(y, *self._link.responses(y, trials)), axis=-1)
 
     def _inverse_link(self, predictors: Floats) -> Floats:

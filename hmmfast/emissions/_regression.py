@@ -176,7 +176,8 @@ class Regression(Family):
 
     def design(self, raw: Floats, steps: Indices, out: Floats) -> None:
         y, others, inputs = self._split(raw)
-        blocks, first = out.reshape(len(raw), self.n_blocks, -1), self.n_responses
+        blocks = out.reshape(len(raw), self.n_blocks, self.width // self.n_blocks)
+        first = self.n_responses
         blocks[:, :, :first] = self._responses(y, others)
         lagged = self._as_lags(y)
         for lag in range(1, self.lags + 1):
@@ -189,7 +190,7 @@ class Regression(Family):
 
     def blocks(self, rows: Floats) -> tuple[Floats, Floats]:
         """The (n, blocks, ...) responses and regressors of its columns of a design."""
-        blocks = rows.reshape(len(rows), self.n_blocks, -1)
+        blocks = rows.reshape(len(rows), self.n_blocks, self.width // self.n_blocks)
         return blocks[:, :, : self.n_responses], blocks[:, :, self.n_responses :]
 
     def observations(self, rows: NDArray[Any]) -> NDArray[Any]:
