@@ -95,6 +95,8 @@ class Directions(NamedTuple):
 def directions(tied: Floats, centre: Floats, root: Floats) -> Directions:
     """Within the span of `ties`. Entries that those leave alone, or tie, stay exactly so."""
     moved = centred(np.broadcast_to(tied, (len(centre), *tied.shape)), centre[:, None])
+    if not len(tied):
+        return Directions(moved, moved)
     whitened = (root[:, None] @ moved[..., None]).reshape(*moved.shape[:2], -1)
     mixing = np.linalg.inv(np.linalg.qr(whitened.swapaxes(1, 2), "r")).swapaxes(1, 2)
     plain = (mixing @ tied.reshape(len(tied), -1)).reshape(moved.shape)

@@ -201,6 +201,8 @@ class GeneralisedRegression(Regression):
     def maximize(self, sums: Sums) -> Self:
         gradient, information, count = self._derivatives(sums)
         basis, size, n_models = self._basis(), self.n_regressors, len(gradient)
+        if not basis.plain.size:
+            return self
         # The objective need not be concave, so each curvature counts by its size. Where a step
         # would be too long, the curvature is raised to shorten it.
         frame = np.zeros(information.shape)
