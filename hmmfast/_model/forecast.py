@@ -20,6 +20,8 @@ from hmmfast.emissions._regression import Regression
 #: With lags, the steps after the first are simulated so many times.
 N_PATHS = 40_000
 _MOST_HALVINGS = 200
+#: A count whose probability is the level itself reaches it, however that was rounded.
+_ROUNDING = 1e-14
 
 Problem = tuple[Chain, Emitter, Batch]
 
@@ -97,12 +99,22 @@ def of_each(forecasts: list[Forecast]) -> Forecast:
     return joined
 
 
+def _middle(low: Floats, high: Floats) -> Floats:
+    """With as many floats on either side, so that halving finds a value of any magnitude."""
+    ranks = sum(np.sign(x).astype(np.int64) * (np.abs(x).view(np.int64) // 2) for x in (low, high))
+    return np.asarray(np.sign(ranks) * np.abs(ranks).view(np.float64))
+
+
 def mixture_quantiles(probs: Floats, family: Family, levels: Floats) -> Floats:
     """The (Q, T, D) quantiles under (T, K) distributions of the state, by bisection."""
+    if not len(probs):
+        return np.empty((len(levels), 0, family.place.n_columns))
 
     def reaches(x: Floats, level: float) -> Any:
-        below, above = family.tails(x[:, None])
-        return mixed(probs, below) >= level if level <= 0.5 else mixed(probs, above) <= 1 - level
+        below, above = np.exp(family.log_tails(x[:, None]))
+        if level <= 0.5:
+            return mixed(probs, below) >= level * (1 - _ROUNDING)
+        return mixed(probs, above) <= (1 - level) * (1 + _ROUNDING)
 
     support, found = family.support, []
     least, most = (
@@ -125,9 +137,11 @@ def mixture_quantiles(probs: Floats, family: Family, levels: Floats) -> Floats:
             )
         high = np.where(reaches(low, level), low, high)
         for _ in range(_MOST_HALVINGS):
-            if not (high - low > np.maximum(1e-14 * np.abs(high), support.is_whole)).any():
+            if not (
+                high - low > np.maximum(1e-14 * np.abs(high), support.is_whole or 1e-300)
+            ).any():
                 break
-            middle = np.ceil((low + high) / 2) if support.is_whole else (low + high) / 2
+            middle = np.ceil((low + high) / 2) if support.is_whole else _middle(low, high)
             is_reached = reaches(middle, level)
             low, high = np.where(is_reached, low, middle), np.where(is_reached, middle, high)
         found.append(high)

@@ -12,8 +12,8 @@ from hmmfast._inference.request import Emitter
 from hmmfast._model import design
 from hmmfast._model.stack import Stack
 from hmmfast._parts.arrays import Floats
-from hmmfast._parts.logits import probabilities
-from hmmfast.emissions._family import Family, mixed, scipy
+from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._tails import log_sum
 
 KINDS = ("forecast", "ordinary")
 #: The share of a count's own probability that lies below its residual.
@@ -49,16 +49,18 @@ def _state_logs(
     return logs
 
 
-def _residuals(family: Family, probs: Floats, raw: Floats, rows: Floats, share: float) -> Floats:
+def _residuals(family: Family, logs: Floats, raw: Floats, rows: Floats, share: float) -> Floats:
+    """All in logs, since an outlier's tail may be far below the least float."""
     y, at = family.observations(rows), family.at_rows(raw, rows)
-    probs = probs.reshape(len(y), family.n_kernel_states, -1).sum(axis=2)
+    logs = log_sum(logs.reshape(len(y), family.n_kernel_states, -1), 2)
     is_seen = (y == y) & ~((y == -1) & (family.place.reading == "minus_one_is_missing"))
-    tails = np.array(at.tails(y[:, None]))
+    tails = np.array(at.log_tails(y[:, None]))
     if family.support.is_whole:
-        tails = share * tails + (1 - share) * np.array(at.tails(y[:, None] - 1))
-    below, above = (mixed(probs, own) for own in tails)
-    ndtri = scipy("special").ndtri
-    return np.where(is_seen, np.where(below < above, ndtri(below), -ndtri(above)), np.nan)
+        before = np.array(at.log_tails(y[:, None] - 1))
+        tails = np.logaddexp(np.log(share) + tails, np.log1p(-share) + before)
+    below, above = log_sum(tails + logs[..., None], 2) - log_sum(logs, 1)[:, None]
+    sizes = -scipy("special").ndtri_exp(np.minimum(below, above))
+    return np.where(is_seen, np.where(below < above, -sizes, sizes), np.nan)
 
 
 def pseudo_residuals(
@@ -86,11 +88,10 @@ def pseudo_residuals(
     for first in range(0, len(raw), at_once):
         own = slice(first, first + at_once)
         with np.errstate(all="ignore"):
-            probs = probabilities(logs[own])
             for out, family, columns in zip(
                 found, stack.emissions, design.raw_columns(stack), strict=False
             ):
                 out[own] = _residuals(
-                    family, probs, raw[own, columns], rows[own, family.columns], SIDES[side]
+                    family, logs[own], raw[own, columns], rows[own, family.columns], SIDES[side]
                 )
     return found

@@ -45,7 +45,7 @@ class Binomial(Family):
 
     @property
     def support(self) -> Interval:  # type: ignore[override]
-        if isinstance(self.trials, str):
+        if isinstance(self.trials, str | np.ndarray):  # a column, or its values
             return COUNTS
         return Interval(0, self.trials, f"integers from 0 to {self.trials}", is_whole=True)
 

@@ -166,10 +166,10 @@ class Categorical(Probabilities):
         shares = mixed(probs, self.probs)
         return shares[:, 0] if self.place.n_columns == 1 else shares
 
-    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+    def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
         """Of the symbol's index."""
         is_below = np.arange(self.n_symbols) <= x[..., None]
-        return (self.probs * is_below).sum(axis=-1), (self.probs * ~is_below).sum(axis=-1)
+        return log((self.probs * is_below).sum(axis=-1)), log((self.probs * ~is_below).sum(axis=-1))
 
     def draw(self, states: Indices, rng: np.random.Generator) -> NDArray[Any]:
         uniforms = rng.random((self.place.n_columns, len(states)))

@@ -13,7 +13,7 @@ from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, check_integer
 from hmmfast._parts.domains import REAL, Interval, Mask
 from hmmfast._parts.part import Indices, Part
-from hmmfast.emissions import _numerical
+from hmmfast.emissions import _numerical, _tails
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Called, Form, Place, Tabulated
 
@@ -89,7 +89,8 @@ class Family(Part):
         if cls.__module__.startswith(f"{PUBLIC}."):  # pickles then name no private module
             cls.__module__ = PUBLIC
         if "log_density" in vars(cls):  # an inherited kernel would compute another density
-            for name in {"terms", "compiled", "maximize", "gradient", "tails"} - vars(cls).keys():
+            derived = {"terms", "compiled", "maximize", "gradient", "log_tails"}
+            for name in derived - vars(cls).keys():
                 setattr(cls, name, getattr(Family, name))
 
     def __new__(cls, *values: Any, **named: Any) -> Any:
@@ -540,7 +541,6 @@ class Family(Part):
         """The family at each row of its columns, as read and as designed, in place of a model."""
         return self.with_inputs(raw[:, self.place.n_columns :])
 
-    def tails(self, x: Floats) -> tuple[Floats, Floats]:
-        """P(X ≤ x) and P(X > x) in each state, for (n, 1, D) values: (n, K, D)."""
-        distribution = self.distribution()
-        return distribution.cdf(x), distribution.sf(x)
+    def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
+        """log P(X ≤ x) and log P(X > x) in each state, for (n, 1, D) values: (n, K, D)."""
+        return _tails.log_tails(self.distribution(), x)

@@ -173,10 +173,10 @@ class Gaussians(Family):
             self.replace(held={name: is_held | self.held.get(name, False)}), name, counts
         )
 
-    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+    def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
         """Of each column by itself."""
         z = (self._aligned(x) - self.means) / np.sqrt(self._variances(self.covars))
-        return scipy("special").ndtr(z), scipy("special").ndtr(-z)
+        return scipy("special").log_ndtr(z), scipy("special").log_ndtr(-z)
 
     def _with_prior_count(self, count: Floats) -> Floats:
         total: Floats = count + self.count_prior

@@ -54,8 +54,8 @@ class LogNormal(ScalarGaussians):
         drawn: Floats = np.exp(super().draw(states, rng))
         return drawn
 
-    def tails(self, x: Floats) -> tuple[Floats, Floats]:
-        return super().tails(log(np.maximum(x, 0)))
+    def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
+        return super().log_tails(log(np.maximum(x, 0)))
 
     def distribution(self) -> Any:
         return scipy("stats").lognorm(self.sdlog, scale=np.exp(self.meanlog))

@@ -17,6 +17,7 @@ from hmmfast.emissions._covariance import COVARIANCES
 from hmmfast.emissions._embedding import embed
 from hmmfast.emissions._multivariate_normal import MultivariateNormal
 from hmmfast.emissions._sample import Sample
+from hmmfast.emissions._tails import log_sum
 
 
 class GaussianMixture(MultivariateNormal):
@@ -75,8 +76,9 @@ class GaussianMixture(MultivariateNormal):
             "weights": slopes(self.weights, sums[0][0], self.weights_prior)
         }
 
-    def tails(self, x: Floats) -> tuple[Floats, Floats]:
-        below, above = (np.add.reduce(self.weights[..., None] * own, 2) for own in super().tails(x))
+    def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
+        weights = log(self.weights[..., None])
+        below, above = (log_sum(weights + own, 2) for own in super().log_tails(x))
         return below, above
 
     def priors(self) -> list[Any]:

@@ -11,6 +11,7 @@ from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, check_integer, log
 from hmmfast._parts.domains import COUNTS, SIMPLEX, Mask
 from hmmfast._parts.part import Indices, parameter
+from hmmfast.emissions import _tails
 from hmmfast.emissions._categorical import Probabilities
 from hmmfast.emissions._family import scipy
 from hmmfast.emissions._sample import Sample
@@ -100,10 +101,11 @@ class Multinomial(Probabilities):
             _totals=np.where(totals == totals, totals, self.trials or np.nan)[:, None, None]
         )
 
-    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+    def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
         """Of each count by itself."""
-        distribution = scipy("stats").binom(vars(self).get("_totals", self.trials or 1), self.probs)
-        return distribution.cdf(x), distribution.sf(x)
+        if (trials := vars(self).get("_totals", self.trials)) is None:
+            raise ValueError("For quantiles, give Multinomial a number of trials")
+        return _tails.log_tails(scipy("stats").binom(trials, self.probs), x)
 
     def order(self) -> tuple[Floats, Floats]:
         return self.probs[:, :, 0], np.zeros(self.probs.shape[:2])

@@ -73,12 +73,12 @@ class VonMises(Family):
         direction: Floats = np.angle(probs @ resultants)
         return direction
 
-    def tails(self, x: Floats) -> tuple[Floats, Floats]:
+    def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
         """Around the circle from −π."""
         distribution = self.distribution()
         x = np.where(np.abs(x) > np.pi, (x + np.pi) % (2 * np.pi) - np.pi, x)
         below = np.clip(distribution.cdf(x) - distribution.cdf(-np.pi), 0, 1)
-        return below, 1 - below
+        return np.log(below), np.log1p(-below)
 
     def features(self, sample: Sample) -> tuple[Floats, None]:
         return np.nan_to_num(np.hstack([np.cos(sample.x), np.sin(sample.x)])), None

@@ -37,7 +37,7 @@ class ZeroInflated(Family):
         shared: Collection[str] = (),
         skip: int = 0,
     ) -> None:
-        if isinstance(family, Family) and "coef" in family.declared and family.has_design:
+        if isinstance(family, Family) and family.kind is not type(family):
             raise ValueError(
                 f"ZeroInflated takes no family with inputs or lags, such as {family!r:.60}"
             )
@@ -129,9 +129,12 @@ class ZeroInflated(Family):
     def location_unit(self, name: str) -> Any:
         return self._inner().location_unit(name)
 
-    def tails(self, x: Floats) -> tuple[Floats, Floats]:
-        (below, above), share = self._inner().tails(x), 1 - self.zero_mass
-        return share * below + self.zero_mass * (x >= 0), share * above + self.zero_mass * (x < 0)
+    def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
+        (below, above), share = self._inner().log_tails(x), log(1 - self.zero_mass)
+        return (
+            np.logaddexp(share + below, log(self.zero_mass * (x >= 0))),
+            np.logaddexp(share + above, log(self.zero_mass * (x < 0))),
+        )
 
     @property
     def may_overshoot(self) -> bool:  # type: ignore[override]
