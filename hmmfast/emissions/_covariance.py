@@ -74,6 +74,15 @@ def is_singular(covars: Floats) -> Mask:
     return lowest < 2 * LEAST_EIGENVALUE
 
 
+def correlated(covars: Floats) -> Floats:
+    """Matrices that turn changes of single means, in conditional deviations, into whitened ones.
+
+    Where features go together closely, the first all lie across their ridge, and none along it.
+    """
+    precisions = diagonal(np.asarray(np.linalg.inv(covars), np.float64))
+    return np.asarray(np.linalg.cholesky(covars) * np.sqrt(precisions)[..., None, :])
+
+
 class Covariances(Domain):
     """Symmetric positive-definite matrices, whose coordinates are their Cholesky factors."""
 

@@ -164,6 +164,9 @@ class Gaussians(Family):
 
     def directions(self, name: str, counts: Any) -> Floats:
         """A variance on its floor is held."""
+        if name == self.names[0] and self.has_matrices and name not in self.held:
+            mixing = _covariance.correlated(self.covars.mean(self.common_axes(name), keepdims=True))
+            return np.asarray((mixing @ super().directions(name, counts)[..., None])[..., 0])
         if name != self.names[1] or self.held.get(name) is True:
             return super().directions(name, counts)
         is_held: Any = self._variances(self.covars) <= 1.01 * self._aligned(self.variance_floor)
