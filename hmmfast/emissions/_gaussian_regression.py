@@ -252,6 +252,15 @@ class GaussianRegression(Regression):
             self._spread: self._spread_gradient(scatter, squares[..., 0, 0]),
         }
 
+    def directions(self, name: str, counts: Any) -> Floats:
+        basis = super().directions(name, counts)
+        if name != "coef" or not self.base.has_matrices or name in self.held:
+            return basis
+        covars = self._covariances()[:, :, 0].mean(
+            (1,) * bool(self._is_shared.any()), keepdims=True
+        )
+        return np.asarray(_covariance.correlated(covars) @ basis)
+
     def _prediction_unit(self) -> Floats:
         units: Floats = diagonal(self._precisions()).reshape(*self.variance_shape, -1) ** -0.5
         return units
