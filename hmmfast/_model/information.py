@@ -82,6 +82,9 @@ def standard_errors(stack: Stack, data: Data, report: Callable[[Stack], Estimate
             break
         centre = centre + vectors @ np.where(is_near, steps, 0)
 
+    # At a saddle the slope is level too. Beside a ridge, only the slope bends the surface upwards.
+    slope = float(np.linalg.norm(gradient))
+    is_at_optimum &= bool(values[0] > -10 * max(_FLAT * data.row_weight, slope))
     reports = [*map(report, chart.neighbours(np.zeros(chart.size)))]
     errors = {}
     for key, first in reports[0].items():

@@ -141,13 +141,12 @@ class Uncertainty(Fitting, Criteria):
         It is 0 for a parameter that is fixed or on the boundary, and NaN, with a warning, for one
         that the data don't identify.
         """
-        is_new = isinstance(self._errors, _Evidence) and self._errors._result is None
         try:
             found = self._found_errors()
         except ValueError as error:
             raise AttributeError(f"This model has no standard errors: {error}") from None
         errors = {key: values.copy() for key, values in found["errors"].items()}
-        for message in remarks(found) if is_new else ():
+        for message in remarks(found):
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         if is_sparse(matrix := self._estimates()["transmat"]):
             matrix = matrix.tocsr(copy=True)
@@ -233,5 +232,8 @@ def remarks(found: Document) -> list[str]:
             "singular, so those have no standard error. Try fewer states, or share or fix them"
         )
     if not found["is_at_optimum"]:
-        notes.append("The fit is not at an optimum, so its standard errors are rough; raise n_iter")
+        notes.append(
+            "The fit is not at an optimum, so its standard errors are rough; "
+            "raise n_iter, or lower tol"
+        )
     return notes
