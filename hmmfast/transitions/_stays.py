@@ -11,10 +11,13 @@ import numpy as np
 
 from hmmfast._parts.arrays import Floats, log
 from hmmfast.emissions._family import Family
+from hmmfast.emissions._tails import log_sum
 
 #: The longest stay that a chain tells from a longer one.
 MAX_STAY = 4096
 _MOST_TERMS = 2**16
+#: A term so many nats below another adds nothing to it.
+_DEPTH = 45
 
 
 def _log_probs(family: Family, n_terms: int) -> Floats:
@@ -23,7 +26,9 @@ def _log_probs(family: Family, n_terms: int) -> Floats:
     logs = family.log_density(np.arange(n_terms, dtype=np.float64).reshape(-1, *[1] * n_axes))
     logs = np.moveaxis(np.where(logs < np.inf, logs, -np.inf), 0, -1)[..., 0, :].copy()
     rest = 1 - np.exp(logs).sum(axis=-1)
-    logs[..., -1] = np.logaddexp(logs[..., -1], log(np.where(rest > 1e-9, rest, 0)))
+    # Where the terms have died out, a small rest is their rounding, and would pass for long stays.
+    least = np.where(logs[..., -1] > -_DEPTH, 1e-9, 1e-6)
+    logs[..., -1] = np.logaddexp(logs[..., -1], log(np.where(rest > least, rest, 0)))
     return logs
 
 
@@ -36,7 +41,7 @@ def count_terms(family: Family, n_ages: int) -> int:
     n_terms = 2 * n_ages + 32
     while n_terms < _MOST_TERMS:
         logs = _log_probs(family, n_terms)
-        if not (logs[..., -1] > logs[..., n_ages:].max(axis=-1) - 45).any():
+        if not (logs[..., -1] > logs[..., n_ages:].max(axis=-1) - _DEPTH).any():
             break
         n_terms *= 2
     return n_terms
@@ -52,10 +57,13 @@ class Hazards(NamedTuple):
 
 def hazards(family: Family, n_ages: int, n_terms: int, in_equilibrium: bool) -> Hazards:
     """For a family with (..., 1) parameters."""
-    levels = [_log_probs(family, n_terms)]
-    levels.append(_tail_sums(levels[0]))
-    levels.append(_tail_sums(levels[1]))
-    logs = np.stack([level[..., : n_ages + 1] for level in levels[: 2 + in_equilibrium]], axis=-2)
+    near, far = np.split(_log_probs(family, n_terms), [n_ages], axis=-1)
+    levels = [np.concatenate([near, far[..., :1]], axis=-1)]
+    # Of the far terms, which may be many, only the sums are needed: of them, and of their tails.
+    for terms in far, far + np.log1p(np.arange(far.shape[-1])):
+        beyond = log_sum(terms, -1)[..., None]
+        levels.append(_tail_sums(np.concatenate([levels[-1][..., :-1], beyond], axis=-1)))
+    logs = np.stack(levels[: 2 + in_equilibrium], axis=-2)
     reached = np.where(logs[..., 1:, :-1] > -np.inf, logs[..., 1:, :-1], np.inf)
     return Hazards(
         logs[..., 1:, 1:] - reached, logs[..., :-1, :-1] - reached, np.exp(levels[2][..., 0])
