@@ -34,6 +34,12 @@ def too_long() -> ValueError:
     )
 
 
+def refuse_failed_fit(chain: object, longest: int) -> None:
+    """Raise if the limit may be why no start of a fit has a likelihood."""
+    if isinstance(chain, Durations) and longest >= MAX_STAY:
+        raise too_long()
+
+
 def first_try(chain: Durations, longest: float) -> Indices:
     """For each model, a multiple of a power of 2, so that like models can run together."""
     ages = np.clip(np.nan_to_num(chain.likely_ages()), 8, MAX_STAY)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Array, Batch
-from hmmfast._model import chart, design, em
+from hmmfast._model import ages, chart, design, em
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.monitor import ConvergenceMonitor
 from hmmfast._model.search import Search, count_sample_rows, count_starts
@@ -194,6 +194,7 @@ class Training:
 
     def _refuse(self, stack: Stack) -> None:
         self._data.add_up(stack.refuse_impossible)
+        ages.refuse_failed_fit(stack.chain, self._data.lengths.max())
         raise ValueError("The likelihood of X is not finite under any start; check its scale")
 
     def _iterate(self, stack: Stack) -> None:
