@@ -70,10 +70,9 @@ def separations(stack: Stack, data: Data) -> list[list[str]]:
     expected = data.add_up(stack.expect)
     for family, sums, own in zip(stack.emissions, expected.sums, raw_columns(stack), strict=False):
         name = data.column_name(own.start)
+        what = repr(name) if isinstance(name, str) else f"feature {own.start}"
         for model, state in np.argwhere(family.separated(sums)).tolist():
-            found[model].append(
-                f"{'the observations' if name is None else repr(name)} in state {state}"
-            )
+            found[model].append(f"{what} in state {state}")
     for model, source, target in np.argwhere(
         stack.chain.separated(expected.moves, expected.more)
     ).tolist():

@@ -39,4 +39,7 @@ def draw(
         family.draw_rows(raw[:, own], path // (n_states // family.n_kernel_states), rng)
         for family, own in zip(stack.emissions, design.raw_columns(stack), strict=False)
     ]
+    for family, own in zip(stack.emissions, rows, strict=True):
+        if family.lags and own.dtype.kind == "f" and not np.isfinite(own).all():
+            raise ValueError(f"The sample of {family!r:.100} has grown too large for a float")
     return path // (n_states // chain.n_states), rows

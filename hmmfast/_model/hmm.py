@@ -280,7 +280,10 @@ class HMM(Uncertainty):
         return layout.read(self._members(), X, lengths, self.sequence_column, self._kind)
 
     def _blank_rows(self, n_steps: int | None, inputs: Any) -> Batch:
-        return layout.blank_rows(self._members(), self._kind, n_steps, inputs)
+        blank = layout.blank_rows(self._members(), self._kind, n_steps, inputs)
+        if not (stack := self._checked().stack).has_design:  # making that would check them
+            stack.emissions.find_fault(blank)
+        return blank
 
     def _way_of_reading(self) -> Hashable:
         return (

@@ -78,6 +78,10 @@ def _write_name(name: Any) -> Any:
     return name
 
 
+def _write_option(value: Any) -> Any:
+    return [*map(_write_name, value)] if type(value) is list else _write_name(value)
+
+
 def _write_values(name: str, values: Any) -> Any:
     """Given values, with null for NaN."""
     if values is None or isinstance(values, str):
@@ -95,7 +99,7 @@ def _write_kind(kind: Kind) -> Document:
         if isinstance(value, Family):
             document[name] = _write_family(value)
         else:
-            document[name] = _write_values(name, value) if name in _ARRAYS else value
+            document[name] = _write_values(name, value) if name in _ARRAYS else _write_option(value)
     return document
 
 
@@ -114,9 +118,7 @@ def _write_family(family: Family) -> Document:
         elif name == "distribution" and not isinstance(value, str):
             _refuse_code("a distribution that is not in scipy.stats")
         else:
-            document[name] = (
-                [*map(_write_name, value)] if type(value) is list else _write_name(value)
-            )
+            document[name] = _write_option(value)
     return document
 
 

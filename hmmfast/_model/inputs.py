@@ -67,23 +67,23 @@ def column_names(X: Observations) -> list[Any] | None:
     return None if names is None else list(names)
 
 
-def read_columns(X: Observations, wanted: Iterable[Any]) -> list[Array]:
+def read_columns(X: Observations, wanted: Iterable[Any], called: str = "X") -> list[Array]:
     """Columns of a table: numbers with NaN for nulls, or else objects with None."""
     names, wanted = column_names(X), list(wanted)
     if names is None:
         raise ValueError(
-            f"X must be a table with the columns {wanted}, such as a DataFrame or a dict of "
+            f"{called} must be a table with the columns {wanted}, such as a DataFrame or a dict of "
             f"arrays, not a {type(X).__name__}"
         )
     for name in wanted:
         if (count := names.count(name)) != 1:
             problem = f"has {count} columns called" if count else "has no column"
-            raise ValueError(f"X {problem} {name!r}; its columns are {names!r:.200}")
+            raise ValueError(f"{called} {problem} {name!r}; its columns are {names!r:.200}")
     columns = [as_values(X[name]) for name in wanted]
     for name, column in zip(wanted, columns, strict=True):
         if column.shape != (len(columns[0]),):
             raise ValueError(
-                f"Column {name!r} of X has shape {column.shape}, but {wanted[0]!r} has "
+                f"Column {name!r} of {called} has shape {column.shape}, but {wanted[0]!r} has "
                 f"{len(columns[0])} rows"
             )
     return columns
@@ -153,8 +153,9 @@ def refuse_unknown(batch: Batch, columns: slice, values: Array, symbols: Sequenc
 
 def in_days(times: Array) -> Array:
     """Dates and durations as days; numbers as they are."""
-    if times.dtype.kind == "O" and any(isinstance(time, datetime.date) for time in times):
-        times = times.astype("datetime64[us]")
+    for kind, dtype in (datetime.date, "M8[us]"), (datetime.timedelta, "m8[us]"):
+        if times.dtype.kind == "O" and any(isinstance(time, kind) for time in times):
+            times = times.astype(dtype)
     if times.dtype.kind == "M":
         times = (
             times - np.datetime64(0, "D")

@@ -190,7 +190,7 @@ def blank_rows(
             if wanted
             else "This model takes no inputs"
         )
-    values = inputs.read_columns(given, wanted) if wanted else []
+    values = inputs.read_columns(given, wanted, "inputs") if wanted else []
     if chain and chain.reads_times:
         values[-1] = inputs.in_days(values[-1])
     n_given = len(values[0]) if values else None

@@ -61,6 +61,11 @@ def coders(model: Any, n_columns: int) -> list[Coder | None]:
     return found + [None] * len(model._chain_inputs())
 
 
+def reads_times(model: Any) -> bool:
+    """Whether the last column that it reads may hold dates."""
+    return isinstance(model, HMM) and bool(model._kind and model._kind.reads_times)
+
+
 def _chosen(known: Columns, columns: Columns, names: list[Any]) -> list[Any]:
     """The caller's columns, or the model's, or all. The model's keep its order, however listed."""
     if columns is None:

@@ -94,7 +94,8 @@ class Table:
         reading = list(zip(features, _reading.coders(model, len(features)), strict=True))
         for name, coder in reading:
             self._require(name)
-            if coder is None:
+            is_time = name == features[-1] and _reading.reads_times(model)
+            if coder is None and not (is_time and self._data.dtypes[name].kind in "mM"):
                 self._require_numbers(name, "name the features with columns=")
         return reading
 
@@ -195,6 +196,8 @@ def _origins(runs: Runs) -> Array:
 def _as_numbers(frame: Any, sequence_column: Hashable, name: Any, coder: Coder | None) -> Any:
     column = frame[name]
     if coder is None:
+        if column.dtype.kind in "mM":
+            return inputs.in_days(inputs.as_values(column))
         if isinstance(column.dtype, np.dtype):
             return column.to_numpy()
         return column.to_numpy(np.float64, na_value=np.nan)
