@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 import hmmfast
-from hmmfast import HMM, emissions, hmm
+from hmmfast import HMM, emissions, hmm, transitions
 from hmmfast._hmmlearn import saving
 from hmmfast._model import json_file
 from hmmfast.tagging import Tagger
@@ -281,6 +281,18 @@ def test_every_family_has_a_file_of_format_2():
     assert {file.stem for file in FORMAT_2.iterdir()} == {*RESULTS_2, "results"}
 
 
+@pytest.mark.parametrize("name", [name for name, own in RESULTS_2.items() if "stderr" in own])
+@pytest.mark.filterwarnings("ignore:The data don't identify")
+def test_a_file_of_format_2_keeps_its_standard_errors(name):
+    expected = {key: np.array(own, float) for key, own in RESULTS_2[name]["stderr"].items()}
+    np.testing.assert_equal(hmmfast.load(FORMAT_2 / f"{name}.json").stderr_, expected)
+
+
+def test_every_kind_of_transitions_has_a_file_of_format_2():
+    for name in transitions.__all__:
+        assert document_of(name)["settings"]["transitions"]["name"] == name
+
+
 def test_files_of_format_2_keep_their_meaning():
     table, fixed, unfitted, ring, stationary = (
         hmmfast.load(FORMAT_2 / f"{name}.json")
@@ -341,6 +353,16 @@ DAMAGE = {
     "shared names 'df'": ("unfitted", "settings/emissions/shared", ["df"]),
     "no values for .*transitions": ("unfitted", "settings/transitions", None),
     "start must be 'auto'": ("unfitted", "settings/start", "even"),
+    '"name" among Durations': ("Logit", "parameters/transitions/name", "Probit"),
+    "differ in their transitions": (
+        "Logit",
+        "parameters/transitions",
+        {"name": "Rates", "time": 0},
+    ),
+    "rates must be from 0": ("Rates", "parameters/transitions/rates/0/1", -1),
+    "lacks 'stationary'": ("Durations", "parameters/stationary", ABSENT),
+    "stderr of y.sd must be": ("Durations", "training/stderr/values/y.sd", [1, -1]),
+    "lags must be": ("centred", f"{STEP}/lags", 10**9),
     "n_states must be": ("unfitted", "settings/n_states", 10**12),
 }
 
@@ -370,7 +392,9 @@ def places(value):
                 yield from places(value[key])
 
 
-@pytest.mark.parametrize("name", ["table", "unfitted", "FromScipy", "GaussianMixture"])
+@pytest.mark.parametrize(
+    "name", ["table", "unfitted", "FromScipy", "GaussianMixture", "Logit", "Rates", "Durations"]
+)
 def test_nonsense_anywhere_in_format_2_loads_or_raises_value_error(name, path):
     document, n_refused = document_of(name), 0
     for section, key in [*places(document)]:
