@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from hmmfast._model.monitor import ConvergenceMonitor
     from hmmfast._model.scoring import score_models
     from hmmfast._model.stream import Stream
+    from hmmfast._model.summary import Summary
 
 #: The names that are imported on first use, by their module in `_model`.
 _LAZY = {
@@ -46,6 +47,7 @@ _LAZY = {
     "Forecast": "forecast",
     "HMM": "hmm",
     "Stream": "stream",
+    "Summary": "summary",
     "fit_each": "fitting",
     "score_models": "scoring",
 }
@@ -77,6 +79,7 @@ __all__ = [
     "StateProbs",
     "StayOrJump",
     "Stream",
+    "Summary",
     "__version__",
     "backward",
     "best_paths",
