@@ -33,6 +33,7 @@ from hmmfast._loading import load
 from hmmfast._runtime import __version__, show_config
 
 if TYPE_CHECKING:
+    from hmmfast import plot as plot
     from hmmfast._model.fitting import fit_each
     from hmmfast._model.forecast import Forecast
     from hmmfast._model.hmm import HMM
@@ -54,6 +55,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # not in `__all__` or `dir`, whose readers may lack Matplotlib
+        return importlib.import_module("hmmfast.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'hmmfast' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"hmmfast._model.{_LAZY[name]}"), name)

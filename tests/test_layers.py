@@ -16,7 +16,7 @@ LAYERS = [
     {"transitions", "emissions"},
     {"_model"},
     {"_hmmlearn", "base", "hmm", "vhmm", "stats", "utils"},
-    {"tagging", "dask", "torch", "ctc", "librosa", "cython_api"},
+    {"tagging", "dask", "torch", "ctc", "plot", "librosa", "cython_api"},
     {"_loading", "_old_pickles"},
     {"__init__"},
     {"_cli"},
