@@ -20,7 +20,7 @@ SEQUENCES = {"007": [[1.5, 2], [-0.25, 3]], "NA": [[1234.5, 1]], "7": [[2, np.na
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 SAVED_AS = {
     "clean": CLEAN,
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -56,7 +56,7 @@ def test_a_table_reads_the_same_however_it_was_saved(run, form):
         ("id,x,y\n", "has no rows of data"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("NA", "é").encode("latin-1"), "not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-12], "d.csv: can't be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "d.csv: can't be read"),
         (CLEAN + "\n \n8,oops,1\n", "d.csv, row 8, column 'x': 'oops' is not a number"),
         (CLEAN + "8,inf,1\n", "row 6, column 'x': inf is not a finite number"),
         (CLEAN + "8,1\n", "row 6: '8,1' has 2 cells, but the table has 3"),
@@ -244,7 +244,7 @@ FASTQ = "@a first\nACGTNRGA\n+\nIIIIIIII\n@empty\n\n+\n\n@b\nTT\n+\nII\n"
         FASTA.lower(),
         FASTA.replace("T", "U").replace("CG", "C G"),
         "\ufeff\n" + FASTA.replace("\n", "\r\n\r\n"),
-        gzip.compress(FASTA[:12].encode()) + gzip.compress(FASTA[12:].encode()),
+        gzip.compress(FASTA[:12].encode(), mtime=0) + gzip.compress(FASTA[12:].encode(), mtime=0),
         FASTQ,
         FASTQ.replace("\n", "\r\n") + "\r\n\r\n",
     ],

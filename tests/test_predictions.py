@@ -180,8 +180,6 @@ def test_the_classes_of_hmm_have_residuals_and_quantiles(kind):
     model = by_hand(kind)
     X, states = model.sample(3000, 0)
     assert_uniform_residuals(model, X)
-    if kind == "Multinomial":
-        return
     forecast = model.forecast(X[:5])
     weights = forecast.probs[0][states] / np.bincount(states)[states]
     is_whole = int(X.dtype.kind == "i")

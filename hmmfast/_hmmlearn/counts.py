@@ -285,6 +285,12 @@ class MultinomialHMM(BaseHMM):
     def _sums_from(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
         return family, [(np.empty(0), np.asarray(stats["obs"])[None])]
 
+    def _families(self) -> list[Family] | None:
+        families = super()._families()
+        if families is None or self.n_trials is None or np.size(self.n_trials) != 1:
+            return families
+        return [families[0].replace(trials=int(np.ravel(self.n_trials)[0]))]
+
     def _expected_rows(self, probs: Floats) -> Any:
         n_trials = 1.0 if self.n_trials is None else float(np.mean(np.asarray(self.n_trials)))
         return n_trials * (probs @ self._family().probs[0])

@@ -17,13 +17,14 @@ from hmmfast._inference.request import Emitter
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.part import Indices
 from hmmfast.transitions._durations import Durations
-from hmmfast.transitions._stays import MAX_STAY, Ages
+from hmmfast.transitions._hazards import MAX_STAY, Ages
 
 if TYPE_CHECKING:
     from hmmfast._model.stack import Expectation, Stack
 
 #: The share of the probability that may lie on paths that reach the last age.
 _NEGLIGIBLE = 1e-11
+_MOST_ROUGH_AGES = 1024
 
 
 def too_long() -> ValueError:
@@ -57,8 +58,10 @@ def expect(
 ) -> "list[Expectation]":
     """Each model's E-step. One whose stays are too long gets NaN."""
     chain: Any = stack.chain
-    hopeless = is_hopeless(chain, longest)
+    hopeless = is_hopeless(chain, longest) & (not chain.is_rough)
     n_ages = np.where(hopeless, 2, first_try(chain, longest))
+    if chain.is_rough:
+        n_ages = np.minimum(n_ages, _MOST_ROUGH_AGES)
     found: list[Any] = [None] * len(stack)
     while (is_waiting := np.array([own is None for own in found])).any():
         size = int(n_ages[is_waiting].min())
@@ -67,7 +70,7 @@ def expect(
         some.chain = some.chain.replace(n_ages=size)
         expected = run(some)
         beyond = expected.more.counts[:, 0, ..., -1].sum(axis=(1, 2))
-        is_cut = beyond > _NEGLIGIBLE * expected.firsts.sum(axis=1)
+        is_cut = (beyond > _NEGLIGIBLE * expected.firsts.sum(axis=1)) & (not chain.is_rough)
         expected.log_prob[is_cut | hopeless[models]] = np.nan
         for n, model in enumerate(models):
             if is_cut[n] and size < MAX_STAY and not hopeless[model]:

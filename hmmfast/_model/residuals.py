@@ -31,7 +31,7 @@ def move_logs(stack: Stack, chain: Chain, rows: Batch, n_threads: int | None) ->
     return logs.repeat(chain.n_states // logs.shape[1], 1)
 
 
-def _state_logs(
+def state_logs(
     stack: Stack, problem: tuple[Chain, Emitter, Batch], kind: str, n_threads: int | None
 ) -> Floats:
     """log P(the kernels' state given the other rows that count), less a constant per row."""
@@ -81,7 +81,7 @@ def pseudo_residuals(
             "With lags, the later rows are made of the row itself, so it has no ordinary residual; "
             "use kind='forecast'"
         )
-    logs = _state_logs(stack, problem, kind, n_threads)
+    logs = state_logs(stack, problem, kind, n_threads)
     raw, rows = design.floats(batch), design.floats(problem[2])
     found = [np.empty((len(raw), family.place.n_columns)) for family in stack.emissions]
     at_once = max(_ENTRIES_AT_ONCE // (logs.shape[1] * rows.shape[1]), 256)

@@ -19,12 +19,11 @@ from hmmfast._parts.domains import Mask
 from hmmfast._parts.part import Indices, Part
 from hmmfast.emissions._family import Family
 from hmmfast.transitions._durations import Durations
+from hmmfast.transitions._hazards import Ages
 from hmmfast.transitions._matrix import Matrix
-from hmmfast.transitions._stays import Ages
 
 #: A sequence beyond this many steps goes to the engine a model at a time, to be cut into pieces.
 LONGEST_WHOLE = 6000
-_MOST_ROUGH_AGES = 1024
 
 
 class Expectation(NamedTuple):
@@ -179,23 +178,9 @@ class Stack:
         chain = self.chain
         if not isinstance(chain, Durations):
             return self._expect(data)
-        if chain.is_rough:
-            n_ages = np.minimum(ages.first_try(chain, data.batch.longest), _MOST_ROUGH_AGES)
-            return self._expect_by_size(n_ages, data)
         joined: Expectation = _joined(
             ages.expect(self, data.batch.longest, lambda some: some._expect(data))
         )
-        return joined
-
-    def _expect_by_size(self, n_ages: Indices, data: Sequences) -> Expectation:
-        found: list[Any] = [None] * len(self)
-        for size in np.unique(n_ages).tolist():
-            some = self.take(models := np.flatnonzero(n_ages == size))
-            some.chain = some.chain.replace(n_ages=size)
-            expected = some._expect(data)
-            for n, model in enumerate(models):
-                found[model] = expected.of_model(n)
-        joined: Expectation = _joined(found)
         return joined
 
     def _expect(self, data: Sequences) -> Expectation:

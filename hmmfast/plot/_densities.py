@@ -111,7 +111,7 @@ class _Mixtures:
 
     @cached_property
     def _forecast_logs(self) -> Floats:
-        return residuals._state_logs(self._stack, self._problem, "forecast", self._model.n_threads)
+        return residuals.state_logs(self._stack, self._problem, "forecast", self._model.n_threads)
 
     def of(self, column: Column) -> tuple[Floats, Floats, Cdf]:
         """The observations that count, with NaN for the others; each row's state; and the cdf."""
@@ -136,9 +136,9 @@ class _Mixtures:
             x = np.broadcast_to(points[:, None, None], (len(points), 1, family.place.n_columns))
             with np.errstate(all="ignore"):
                 if len(weights) == 1:
-                    below = weights * at.tails(x)[0][..., place]
+                    below = weights * np.exp(at.log_tails(x)[0][..., place])
                 else:
-                    each = (at.tails(own[None])[0][..., place] for own in x)
+                    each = (np.exp(at.log_tails(own[None])[0][..., place]) for own in x)
                     below = np.array([(weights * own).mean(axis=0) for own in each])
             return np.asarray(below.reshape(len(points), n_states, -1).sum(axis=2))
 

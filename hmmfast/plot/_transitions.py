@@ -16,7 +16,7 @@ from hmmfast._parts.arrays import Floats
 from hmmfast._parts.logits import probabilities
 from hmmfast.plot import _canvas, _columns
 from hmmfast.transitions import Durations, Logit, Rates
-from hmmfast.transitions._stays import MAX_STAY
+from hmmfast.transitions._hazards import MAX_STAY
 
 _POINTS = 101
 _MOST_ANNOTATED, _MOST_CELLS = 12, 256

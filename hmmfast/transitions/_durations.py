@@ -16,10 +16,9 @@ from hmmfast.emissions import _numerical
 from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Place
-from hmmfast.transitions._hazards import Hazards, count_ages, hazards
+from hmmfast.transitions._hazards import MAX_STAY, Ages, Hazards, count_ages, hazards
 from hmmfast.transitions._kind import Kind
 from hmmfast.transitions._matrix import Matrix, start_slopes
-from hmmfast.transitions._stays import MAX_STAY, Ages
 
 _PREFIX = "durations."
 #: A start's stays have the mean of its labels', and the spread of these shares of that.

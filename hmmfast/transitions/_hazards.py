@@ -12,6 +12,9 @@ import numpy as np
 from hmmfast._parts.arrays import Floats, log
 from hmmfast.emissions._family import Family
 
+#: The longest stay that a chain tells from a longer one.
+MAX_STAY = 4096
+
 
 def _log_probs(family: Family, n_draws: int) -> Floats:
     """(..., n), for a family with (..., 1) parameters."""
@@ -62,3 +65,18 @@ def count_ages(family: Family, most: Floats, share: float) -> Floats:
     """For each of M models, the ages that all but this share of stays fall short of, or `most`."""
     left = 1 - np.exp(_log_probs(family, int(most.max()))).cumsum(axis=-1)
     return np.asarray(np.minimum((left > share).sum(axis=-1).max(axis=1), most))
+
+
+class Ages:
+    """The expected stays that go on and that end at each age: (M, 2, K, B, L), for any L."""
+
+    def __init__(self, counts: Floats) -> None:
+        self.counts = counts
+
+    def padded(self, n_ages: int) -> Floats:
+        """The counts, with zeros up to so many ages."""
+        return np.pad(self.counts, [(0, 0)] * 4 + [(0, n_ages - self.counts.shape[-1])])
+
+    def __add__(self, other: "Ages") -> "Ages":
+        n_ages = max(self.counts.shape[-1], other.counts.shape[-1])
+        return Ages(self.padded(n_ages) + other.padded(n_ages))
