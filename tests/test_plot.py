@@ -253,9 +253,10 @@ def test_a_right_model_of_coin_flips_has_normal_residuals():
 
 
 def test_infinite_and_missing_residuals():
-    x = DATA["x"].copy()
-    x[:3] = 1e3, -1e3, np.nan
-    over_time, _, lags = drawn(plot.residuals, MODEL, {"x": x})
+    x = np.angle(np.exp(1j * DATA["x"]))
+    x[:3] = np.pi, -np.pi, np.nan
+    model = HMM(2, {"x": VonMises([0, 2], 1)}, [[0.9, 0.1], [0.1, 0.9]])
+    over_time, _, lags = drawn(plot.residuals, model, {"x": x})
     assert [len(own.get_offsets()) for own in over_time.collections] == [N - 3, 1, 1]
     assert "2 infinite" in over_time.get_title("left")
     assert np.isfinite(lags.collections[0].get_segments()).all()

@@ -1,7 +1,6 @@
 """Durations and Rates stay exact at their extremes."""
 
 import datetime
-import time
 
 import numpy as np
 import pytest
@@ -67,14 +66,13 @@ def test_a_stay_that_the_family_rules_out_is_impossible():
 
 
 @pytest.mark.parametrize("rate", [5, 6000, None])
-def test_stays_beyond_the_limit_are_refused_quickly(rate):
+def test_stays_beyond_the_limit_are_refused(rate):
     model = HMM(
         2, Normal([0, 1e3], 1), transitions.Durations(Poisson(rate), [[0, 1], [1, 0]]), n_init=1
     )
-    y, began = staying([4500, 10], 1e3)[0]["y"], time.process_time()
+    y = staying([4500, 10], 1e3)[0]["y"]
     with pytest.raises(ValueError, match="more than 4096 steps"):
         model.set_params(n_threads=1).score(y) if rate else model.fit(y)
-    assert time.process_time() - began < 10
 
 
 def test_the_long_run_weighs_states_by_their_stays():

@@ -32,9 +32,8 @@ def _tail_sums(logs: Floats, total: Any) -> Floats:
     last, ratio = logs[..., -1], np.exp(logs[..., -1] - logs[..., -2])
     geometric = np.where(ratio < 1, last + log(ratio / (1 - ratio)), np.inf)
     rest = total - np.exp(logs).sum(axis=-1)
-    is_measurable = (rest > 1e-13 * total) & (
-        (geometric > log(1e-13 * total)) | (rest > 1e-9 * total)
-    )
+    # Where the terms have died out, a small rest is their rounding, and would pass for long stays.
+    is_measurable = (rest > 1e-6 * total) | ((rest > 1e-13 * total) & (geometric > log(rest / 100)))
     beyond = np.where(is_measurable, log(rest), np.where(geometric < np.inf, geometric, -np.inf))
     whole = np.concatenate([beyond[..., None], logs[..., ::-1]], axis=-1)
     return np.logaddexp.accumulate(whole, axis=-1)[..., :0:-1]
@@ -52,9 +51,10 @@ def hazards(family: Family, n_ages: int, in_equilibrium: bool) -> Hazards:
     """For a family with (..., 1) parameters."""
     moments = family.moments()
     # Where the last ages are improbable, four times as many draws leave nothing beyond them.
-    levels = [_log_probs(family, 4 * n_ages + (32 if moments else 4096))]
-    levels.append(_tail_sums(levels[0], 1.0))
-    levels.append(_tail_sums(levels[1], 1 + moments[0][..., 0] if moments else np.nan))
+    with np.errstate(all="ignore"):
+        levels = [_log_probs(family, 4 * n_ages + (32 if moments else 4096))]
+        levels.append(_tail_sums(levels[0], 1.0))
+        levels.append(_tail_sums(levels[1], 1 + moments[0][..., 0] if moments else np.nan))
     logs = np.stack([level[..., : n_ages + 1] for level in levels[: 2 + in_equilibrium]], axis=-2)
     reached = np.where(logs[..., 1:, :-1] > -np.inf, logs[..., 1:, :-1], np.inf)
     going_on, ending = logs[..., 1:, 1:] - reached, logs[..., :-1, :-1] - reached
