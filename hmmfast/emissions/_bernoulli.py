@@ -21,6 +21,8 @@ class Bernoulli(Family):
     ----------
     p : array_like of shape (K,) or (K, D), optional
     shared : list of str
+    inputs, lags : optional
+        Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """
 
     p: Floats = parameter(PROBABILITY)

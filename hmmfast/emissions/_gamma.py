@@ -20,6 +20,8 @@ class Gamma(Family):
     mean, sd : array_like of shape (K,) or (K, D), optional
         shape / rate, and √shape / rate.
     shared : list of str
+    inputs, lags : optional
+        Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """
 
     mean: Floats = parameter(POSITIVE)

@@ -21,6 +21,8 @@ class NegativeBinomial(Family):
     mean, size : array_like of shape (K,) or (K, D), optional
         Training keeps `size` below 10⁶, where the distribution is as good as Poisson's.
     shared : list of str
+    inputs, lags : optional
+        Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """
 
     mean: Floats = parameter(POSITIVE)

@@ -31,6 +31,8 @@ class Normal(ScalarGaussians):
     ----------
     mean, sd : array_like of shape (K,) or (K, D), optional
     shared : list of str
+    inputs, lags : optional
+        Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """
 
     mean: Floats = parameter(REAL)
