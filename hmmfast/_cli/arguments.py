@@ -69,6 +69,9 @@ def _data_command(commands: Any, name: str, summary: str) -> Callable[..., Any]:
         help="names each row's sequence (default: a column such as id or seq whose values repeat)",
     )  # fmt: skip
     grouping.add_argument("--one-sequence", action="store_true", help="all rows are one sequence")
+    tables.add_argument("--time-column", type=lambda text: text.split(","), metavar="NAME")
+    tables.add_argument("--separator", metavar="CHAR", help="between cells: also tab or space")
+    command.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251")
     tables.add_argument(
         "--decimal",
         choices=("point", "comma"),
@@ -123,6 +126,7 @@ def parser() -> argparse.ArgumentParser:
     either.add_argument("--train", action="store_true", help="learn from CoNLL-U, and save to -o")
     either.add_argument("-m", "--model", help="the tagger", **model_file)
     add("-o", "--output", help=f"a .conllu file, or {_TABLE_OUT}", **out_file)
+    add("--encoding", metavar="NAME", help="of DATA, such as cp1251")
     add("--tags", choices=("upos", "xpos"), default="upos", help="CoNLL-U's field (default: upos)")
 
     summary = "describe a model, or this installation"

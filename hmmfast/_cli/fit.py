@@ -13,6 +13,7 @@ from hmmfast._cli.chunks import gathered
 from hmmfast._cli.messages import CommandError, counted, listed, progress, say
 from hmmfast._cli.models import has_gaps
 from hmmfast._cli.readers.fasta import Records
+from hmmfast._cli.readers.known import Known
 from hmmfast._cli.readers.source import Source, open_source
 from hmmfast._cli.writers import check_output
 from hmmfast._inference.batch import Array
@@ -45,7 +46,7 @@ class _Fit(NamedTuple):
 def run(args: Namespace) -> None:
     """Fit every candidate, print the table, and save the best."""
     check_output(args.output, [args.data])
-    source = open_source(args)
+    source = open_source(args, Known())
     candidates = _candidates(source, args.emission)
     rows, lengths = candidates[0].rows, candidates[0].lengths
     if args.states[-1] > len(rows):

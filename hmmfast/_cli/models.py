@@ -11,6 +11,7 @@ from hmmfast._cli.chunks import Chunk, LongSequence, whole_sequences
 from hmmfast._cli.loading import load
 from hmmfast._cli.messages import CommandError, listed, say
 from hmmfast._cli.readers.fasta import Records
+from hmmfast._cli.readers.known import Known
 from hmmfast._cli.readers.layout import folded
 from hmmfast._cli.readers.source import open_source
 from hmmfast._hmmlearn.categorical import BaseCategoricalHMM
@@ -31,7 +32,10 @@ class Job:
         is_categorical, n_columns = kinds[0]
         columns = [getattr(model, "columns_", None) for model in self.models]
         known = next(filter(None, columns), None)
-        self.source = open_source(args, known)
+        alphabet = getattr(self.models[0], "alphabet_", None)
+        self.source = open_source(
+            args, Known(known or (), n_columns, Alphabet(alphabet) if alphabet else None)
+        )
         self._orders: list[list[int] | None] = [None] * len(columns)
         if not isinstance(self.source, Records):
             self.source.choose_columns(n_columns, symbols=is_categorical)

@@ -23,6 +23,7 @@ from hmmfast._cli.readers.cells import (
     as_text,
 )
 from hmmfast._cli.readers.files import bare_name, blamed
+from hmmfast._cli.readers.known import Known
 from hmmfast._cli.readers.layout import folded
 from hmmfast._cli.symbols import alphabet_of
 from hmmfast._inference.batch import Array
@@ -30,13 +31,13 @@ from hmmfast._model.alphabet import Alphabet
 
 
 class Table:
-    """A table, with the roles of its columns settled. `fitted_on` are a model's columns."""
+    """A table, with the roles of its columns settled."""
 
-    def __init__(self, file: TableFile, args: Namespace, fitted_on: list[str] | None) -> None:
+    def __init__(self, file: TableFile, args: Namespace, known: Known) -> None:
         self.path, self._file, self._blank_rows = file.path, file, args.blank_rows
         self._marks = MARKS.get(args.decimal, file.decimal_marks)
         self._names = [folded(name) for name in file.names]
-        wanted = args.columns or fitted_on
+        wanted = args.columns or known.columns
         if not (args.columns or file.has_names or all(map(str.isdecimal, wanted or []))):
             wanted = None  # the file has no names to match the model's
         self._observed = [self._find(name) for name in wanted or []]
