@@ -1,5 +1,6 @@
 """Opening a model file, whatever kind of model it holds."""
 
+import importlib
 import os
 from typing import Any
 
@@ -16,13 +17,21 @@ def load(path: str | os.PathLike[str]) -> Any:
     Returns
     -------
     estimator or hmmfast.tagging.Tagger
-        With ``columns_`` and ``alphabet_`` if the file has them.
+        With ``columns_``, ``alphabet_``, ``sequence_column_`` and ``time_column_`` if the file has
+        them.
 
     Raises
     ------
     ValueError
         If the file is damaged, of a newer format, or describes no valid model.
     """
+    model = load_for_inference(path)
+    importlib.import_module(type(model).__module__)  # that of an estimator brings in scikit-learn
+    return model
+
+
+def load_for_inference(path: str | os.PathLike[str]) -> Any:
+    """As `load`, but an estimator may lack the methods that it inherits from scikit-learn."""
     name = os.fspath(path)
     try:
         kind, sections, labels = json_file.read(path)
@@ -33,7 +42,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     return model
 
 
-def _rebuild(kind: Any, sections: dict[str, Any], labels: dict[str, list[str]]) -> Any:
+def _rebuild(kind: Any, sections: dict[str, Any], labels: dict[str, Any]) -> Any:
     if kind == "Tagger":
         from hmmfast.tagging import Counts, Tagger
 
@@ -44,14 +53,13 @@ def _rebuild(kind: Any, sections: dict[str, Any], labels: dict[str, list[str]]) 
         from hmmfast._model import hmm_file
         from hmmfast._model.hmm import HMM
 
-        json_file.fields("the file", {name[:-1]: None for name in labels}, ())
+        json_file.fields("the file", {name[:-1]: None for name in labels}, (), ["time_column"])
         return hmm_file.rebuild(HMM, sections)
 
-    from hmmfast import hmm, vhmm
     from hmmfast._hmmlearn import saving
 
     if not isinstance(kind, str) or kind not in saving.KEYS:
         raise ValueError(
             f'"model" must be HMM, {", ".join(saving.KEYS)} or Tagger, not {kind!r:.40}'
         )
-    return saving.rebuild(getattr(hmm if kind in hmm.__all__ else vhmm, kind), sections, labels)
+    return saving.rebuild(saving.class_named(kind), sections, labels)

@@ -1,5 +1,6 @@
 """The classes to derive a new kind of emission from, as in ``hmmlearn.base``."""
 
+from hmmfast._hmmlearn import as_estimators  # noqa: F401
 from hmmfast._hmmlearn.abstract import AbstractHMM as AbstractHMM
 from hmmfast._hmmlearn.base import BaseHMM
 from hmmfast._hmmlearn.defaults import DefaultFloat as DefaultFloat

@@ -1,5 +1,6 @@
 """Hidden Markov models trained by Baum-Welch, as in ``hmmlearn.hmm``."""
 
+from hmmfast._hmmlearn import as_estimators  # noqa: F401
 from hmmfast._hmmlearn.base import BaseHMM
 from hmmfast._hmmlearn.categorical import CategoricalHMM
 from hmmfast._hmmlearn.counts import MultinomialHMM, PoissonHMM

@@ -24,6 +24,11 @@ class Result(NamedTuple):
         return list(csv.reader(io.StringIO(self.out)))[1:]
 
     @property
+    def columns(self):
+        header, *rows = csv.reader(io.StringIO(self.out))
+        return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
+
+    @property
     def scores(self):
         return {name: (int(length), float(score)) for name, length, score, *_ in self.rows}
 
@@ -53,6 +58,11 @@ class Command:
 def write(name, content):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def table(**columns):
+    rows = zip(*columns.values(), strict=True)
+    write("d.csv", "\n".join(",".join(map(str, row)) for row in [columns, *rows]))
 
 
 def _saved(path, model, **attributes):

@@ -9,21 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command import categorical, expected, gaussian, write
+from command import categorical, expected, gaussian, table, write
 from scipy import sparse
 from textbooks import EARTHQUAKES
 
 import hmmfast
 from hmmfast import hmm
-from hmmfast.emissions import Normal
 
 pq = pytest.importorskip("pyarrow.parquet")
 COMMAND = [sys.executable, "-P", "-m", "hmmfast"]
-
-
-def table(**columns):
-    rows = zip(*columns.values(), strict=True)
-    write("d.csv", "\n".join(",".join(map(str, row)) for row in [columns, *rows]))
 
 
 def test_models_with_one_stem_and_other_alphabets(run):
@@ -69,13 +63,6 @@ def test_an_outlier_in_a_long_sequence_costs_its_neighbours_nothing(run, tiny_bl
     assert run("score d.csv -m m.json").scores == expected(model, d=x)
     runs = np.array([line[1:] for line in run("decode d.csv -m m.json").rows], int)
     np.testing.assert_array_equal(runs[:, 2].repeat(runs[:, 1] - runs[:, 0]), model.predict(x))
-
-
-def test_a_saved_hmm_is_refused(run):
-    hmmfast.HMM(1, Normal([0], [1]), [[1]]).save("m.json")
-    table(x=[1, 2])
-    for line in "score d.csv -m m.json", "decode d.csv -m m.json", "info m.json":
-        assert "m.json: holds an hmmfast.HMM" in run.error(line)
 
 
 def test_impossible_sequences_are_marked_and_counted(run, tiny_blocks):

@@ -6,10 +6,31 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hmmfast._inference.chain import MAX_STATES
 from hmmfast._runtime import __version__
 
-EMISSIONS = ("categorical", "gaussian", "gmm", "multinomial", "poisson")
+_ENCODING = "of text that is not UTF-8, UTF-16 or Windows-1252, such as cp1251"
 _TABLE_OUT = "a .csv, .tsv or .parquet file (default: CSV on standard output)"
+
+_EXAMPLES = {
+    "fit": [
+        "returns.csv --states 2-6 -o regimes.json",
+        "elk.csv --states 2 --sequence-column ID --emission step=gamma,angle=vonmises -o elk.json",
+        "sensors.parquet --states 3 --by machine --time-column date -o models",
+    ],
+    "score": [
+        "returns.csv -m regimes.json",
+        "reads.fastq.gz -m host.json -m phage.json -o scores.parquet",
+    ],
+    "decode": [
+        "returns.csv -m regimes.json --time-column date --plot regimes.png",
+        "sensors.csv -m pump.json --steps --filtered -o alarms.csv",
+        "bins.tsv -m copies.json --time-column start,end -o segments.bed",
+    ],
+    "tag": ["treebank.conllu --train -o tagger.json", "story.txt -m tagger.json -o story.conllu"],
+    "info": ["regimes.json", ""],
+    "run": ["python analysis.py --jobs 8", "--like-hmmlearn make figures"],
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,7 +56,21 @@ def _states(text: str) -> range:
         raise argparse.ArgumentTypeError(
             f"{text!r} is neither a number like 3 nor a range like 2-6"
         )
+    if states[-1] > MAX_STATES:
+        raise argparse.ArgumentTypeError(f"a model has at most {MAX_STATES:,} states")
     return states
+
+
+def _time_column(text: str) -> list[str]:
+    if len(names := text.split(",")) > 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither one column nor START,END")
+    return names
+
+
+def _emission(text: str) -> Any:
+    from hmmfast._cli import families  # which only a fit needs
+
+    return families.parse(text)
 
 
 def _at_least(lowest: int) -> Callable[[str], int]:
@@ -51,13 +86,23 @@ def _starts(text: str) -> int | str:
     return text if text == "auto" else _at_least(1)(text)
 
 
+def _command(commands: Any, name: str, summary: str, **more: Any) -> Any:
+    examples = (f"  hmmfast {name} {line}".rstrip() for line in _EXAMPLES[name])
+    return commands.add_parser(
+        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog="\n".join(["examples:", *examples]),
+        formatter_class=argparse.RawDescriptionHelpFormatter, **more,
+    )  # fmt: skip
+
+
 def _data_command(commands: Any, name: str, summary: str) -> Callable[..., Any]:
     """A subcommand that reads sequences. Returns the function that adds its own options."""
-    command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+    command = _command(commands, name, summary)
     command.add_argument(
         "data", type=Path, metavar="DATA",
-        help="a CSV, TSV, Parquet, .npy, FASTA or FASTQ file, gzipped or not",
+        help="a CSV, TSV, Parquet, .npy, FASTA or FASTQ file, compressed or not; or - for a pipe",
     )  # fmt: skip
+    command.add_argument("--encoding", metavar="NAME", help=_ENCODING)
     tables = command.add_argument_group("reading a table, which has one row per step")
     tables.add_argument(
         "--columns", type=lambda text: text.split(","), metavar="A,B",
@@ -66,12 +111,17 @@ def _data_command(commands: Any, name: str, summary: str) -> Callable[..., Any]:
     grouping = tables.add_mutually_exclusive_group()
     grouping.add_argument(
         "--sequence-column", metavar="NAME",
-        help="names each row's sequence (default: a column such as id or seq whose values repeat)",
+        help="names each row's sequence (default: the model's, or a column such as id)",
     )  # fmt: skip
     grouping.add_argument("--one-sequence", action="store_true", help="all rows are one sequence")
-    tables.add_argument("--time-column", type=lambda text: text.split(","), metavar="NAME")
-    tables.add_argument("--separator", metavar="CHAR", help="between cells: also tab or space")
-    command.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251")
+    tables.add_argument(
+        "--time-column", type=_time_column, metavar="NAME",
+        help="orders the rows and labels the results; START,END for intervals; none for the "
+        "file's order (default: the model's, or a column such as date)",
+    )  # fmt: skip
+    tables.add_argument(
+        "--separator", metavar="CHAR", help="between cells, or tab or space (default: as found)"
+    )
     tables.add_argument(
         "--decimal",
         choices=("point", "comma"),
@@ -91,7 +141,12 @@ def _data_command(commands: Any, name: str, summary: str) -> Callable[..., Any]:
 
 def parser() -> argparse.ArgumentParser:
     """The parser of the whole command line."""
-    top = _Parser(prog="hmmfast", description="Fit and apply hidden Markov models.")
+    examples = (f"  hmmfast {name} {_EXAMPLES[name][0]}" for name in ("fit", "info", "decode"))
+    top = _Parser(
+        prog="hmmfast", description="Fit and apply hidden Markov models.",
+        epilog="\n".join(["examples:", *examples]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )  # fmt: skip
     top.add_argument("--version", action="version", version=f"hmmfast {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     model_file: dict[str, Any] = {"type": Path, "metavar": "MODEL.json"}
@@ -100,7 +155,12 @@ def parser() -> argparse.ArgumentParser:
     add = _data_command(commands, "fit", "train a model")
     add("--states", type=_states, required=True, metavar="K", help="such as 3; or 2-6, by BIC")
     add("-o", "--output", required=True, help="where to save the model", **model_file)
-    add("--emission", type=str.lower, choices=EMISSIONS, help="default: chosen from the data")
+    add("--by", metavar="COLUMN", help="fit one model per value, into the folder that -o names")
+    add(
+        "--emission", type=_emission, metavar="FAMILY",
+        help="such as gaussian, gmm, poisson, categorical, gamma, studentt, binomial:20 or "
+        "zero-inflated-poisson; or COLUMN=FAMILY,... (default: chosen from the data)",
+    )  # fmt: skip
     add(
         "--covariance", choices=("full", "diag", "tied", "spherical"),
         help="for gaussian and gmm (default: full, or diag where rows are too few)",
@@ -113,31 +173,29 @@ def parser() -> argparse.ArgumentParser:
     add("-m", "--model", required=True, action="append", help="repeat to compare", **model_file)
     add("-o", "--output", help=_TABLE_OUT, **out_file)
 
-    add = _data_command(commands, "decode", "write the runs of the likeliest states")
+    add = _data_command(commands, "decode", "write the likeliest states, as runs or step by step")
     add("-m", "--model", required=True, action="append", help="the model", **model_file)
     add("-o", "--output", help=f"a .bed file, or {_TABLE_OUT}", **out_file)
+    add("--steps", action="store_true", help="one row per step, with probabilities and its score")
+    add("--filtered", action="store_true", help="as --steps, but from the rows up to each alone")
     add("--plot", type=Path, metavar="FILE.png", help="draw the first sequences with their states")
 
-    summary = "tag parts of speech, or train a tagger"
-    tag = commands.add_parser("tag", help=summary, description=summary.capitalize() + ".")
+    tag = _command(commands, "tag", "tag parts of speech, or train a tagger")
     add = tag.add_argument
     add("data", type=Path, metavar="DATA", help="CoNLL-U, or text with one sentence per line")
     either = tag.add_mutually_exclusive_group(required=True)
     either.add_argument("--train", action="store_true", help="learn from CoNLL-U, and save to -o")
     either.add_argument("-m", "--model", help="the tagger", **model_file)
     add("-o", "--output", help=f"a .conllu file, or {_TABLE_OUT}", **out_file)
-    add("--encoding", metavar="NAME", help="of DATA, such as cp1251")
+    add("--encoding", metavar="NAME", help=_ENCODING)
     add("--tags", choices=("upos", "xpos"), default="upos", help="CoNLL-U's field (default: upos)")
 
-    summary = "describe a model, or this installation"
-    info = commands.add_parser("info", help=summary, description=summary.capitalize() + ".")
+    info = _command(commands, "info", "describe a model, or this installation")
     info.add_argument("model", nargs="?", **model_file)
 
     summary = "run a command whose Python processes get hmmfast when they import hmmlearn"
-    add = commands.add_parser(
-        "run", help=summary, description=f"R{summary[1:]}.",
-        usage="%(prog)s [-h] [--like-hmmlearn] COMMAND...",
-    ).add_argument  # fmt: skip
+    usage = "%(prog)s [-h] [--like-hmmlearn] COMMAND..."
+    add = _command(commands, "run", summary, usage=usage).add_argument
     add("--like-hmmlearn", action="store_true", help="make hmmlearn's own fit the default")
     add(
         "words", nargs=argparse.REMAINDER, action=_CommandLine, metavar="COMMAND",

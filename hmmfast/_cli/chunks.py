@@ -1,7 +1,7 @@
 """Sequences in portions of a bounded size: what every reader yields and every command takes."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from hmmfast._inference.batch import Array
+from hmmfast._model.alphabet import MISSING
 
 #: The values that a reader yields at a time.
 BLOCK_VALUES = 2**20
@@ -25,14 +26,28 @@ class Chunk:
     lengths: Array
     #: Whether the first sequence began in the chunk before.
     continues: bool = False
+    #: The cells of the time columns, as Arrow arrays.
+    times: Sequence[Any] = ()
 
-    def split(self, n: int) -> tuple["Chunk", "Chunk"]:
-        """The first `n` sequences, and the rest."""
-        row = self.lengths[:n].sum()
-        return (
-            Chunk(self.names[:n], self.rows[:row], self.lengths[:n]),
-            Chunk(self.names[n:], self.rows[row:], self.lengths[n:]),
-        )
+    def part(self, first: int, stop: int | None = None) -> "Chunk":
+        """Some adjacent sequences."""
+        lengths, start = self.lengths[first:stop], self.lengths[:first].sum()
+        own = slice(start, start + lengths.sum())
+        times = [cells[own] for cells in self.times]
+        return Chunk(self.names[first:stop], self.rows[own], lengths, times=times)
+
+    def pieces(self, size: int) -> Iterator["Chunk"]:
+        """A chunk of one sequence, so many rows at a time."""
+        for start in range(0, len(self.rows), size):
+            rows = self.rows[start : start + size]
+            times = [cells[start : start + size] for cells in self.times]
+            yield Chunk(self.names, rows, np.array([len(rows)]), self.continues or start > 0, times)
+
+    def steps(self) -> Array:
+        """Each row's place in its sequence, from the start of the chunk."""
+        firsts = self.lengths.cumsum() - self.lengths
+        places: Array = np.arange(len(self.rows)) - firsts.repeat(self.lengths)
+        return places
 
 
 @dataclass(frozen=True)
@@ -40,12 +55,24 @@ class LongSequence:
     """One sequence whose rows arrive in pieces, which must be used up before the next."""
 
     name: str
-    pieces: Iterator[Array]
+    pieces: Iterator[Chunk]
 
 
 def alone(name: str, rows: Array, continues: bool = False) -> Chunk:
     """A chunk of one sequence."""
     return Chunk(pa.array([name]), rows, np.array([len(rows)]), continues)
+
+
+def joined(pieces: Sequence[Chunk]) -> Chunk:
+    """One chunk from the pieces of one sequence."""
+    rows = np.concatenate([piece.rows for piece in pieces])
+    times = [*map(pa.concat_arrays, zip(*(piece.times for piece in pieces), strict=True))]
+    return replace(pieces[0], rows=rows, lengths=np.array([len(rows)]), times=times)
+
+
+def has_gaps(rows: Array) -> bool:
+    """Whether a reader's rows have an observation missing."""
+    return not rows.min(initial=0) > (-np.inf if rows.dtype.kind == "f" else MISSING)
 
 
 def whole_sequences(blocks: Iterable[Chunk]) -> Iterator[Chunk | LongSequence]:
@@ -55,7 +82,7 @@ def whole_sequences(blocks: Iterable[Chunk]) -> Iterator[Chunk | LongSequence]:
         if name is None:
             yield from chunks
         else:
-            yield LongSequence(name, (chunk.rows for chunk in chunks if len(chunk.rows)))
+            yield LongSequence(name, (chunk for chunk in chunks if len(chunk.rows)))
 
 
 def _mended(blocks: Iterable[Chunk]) -> Iterator[tuple[tuple[int, str | None], Chunk]]:
@@ -64,31 +91,44 @@ def _mended(blocks: Iterable[Chunk]) -> Iterator[tuple[tuple[int, str | None], C
     key: tuple[int, str | None] = (0, None)
     for block in blocks:
         if last and block.continues:
-            more, block = block.split(1)
-            rows = np.concatenate([last.rows, more.rows])
-            last = replace(last, rows=rows, lengths=last.lengths + more.lengths)
-            if rows.size > LONG_VALUES:
+            last, block = joined([last, block.part(0, 1)]), block.part(1)
+            if last.rows.size > LONG_VALUES:
                 key = key[0], last.names[0].as_py()
                 yield key, last
-                last = replace(last, rows=rows[:0], lengths=0 * last.lengths)
-        if len(block.lengths):
+                times = [cells[:0] for cells in last.times]
+                last = Chunk(last.names, last.rows[:0], 0 * last.lengths, True, times)
+        if n_sequences := len(block.lengths):
             if last:
                 yield key, last
-            key = key[0] + 1, None
-            complete, last = block.split(len(block.lengths) - 1)
-            if len(complete.lengths):
-                yield key, complete
+            key, last = (key[0] + 1, None), block.part(n_sequences - 1)
+            if n_sequences > 1:
+                yield key, block.part(0, n_sequences - 1)
     if last:
         yield key, last
 
 
-def gathered(blocks: Iterable[Chunk]) -> tuple[Array, Array]:
-    """All the rows, and the sequences' lengths."""
-    rows, lengths = [], []
+def within(items: Iterable[Chunk | LongSequence], size: int) -> Iterator[Chunk | LongSequence]:
+    """The same sequences, in chunks and pieces of at most so many rows."""
+    for item in items:
+        if isinstance(item, LongSequence):
+            yield replace(item, pieces=(own for piece in item.pieces for own in piece.pieces(size)))
+            continue
+        stops, first = np.append(0, item.lengths.cumsum()), 0
+        while first < len(item.lengths):
+            stop = max(int(stops.searchsorted(stops[first] + size, "right")) - 1, first + 1)
+            part, first = item.part(first, stop), stop
+            is_long = len(part.rows) > size
+            yield LongSequence(part.names[0].as_py(), part.pieces(size)) if is_long else part
+
+
+def gathered(blocks: Iterable[Chunk]) -> Chunk:
+    """All the sequences."""
+    names, rows, lengths = [], [], []
     for block in blocks:
+        names.append(block.names[block.continues :])
         rows.append(block.rows)
         lengths.append(block.lengths.copy())
         if block.continues:
             lengths[-1][0] += lengths[-2][-1]
             lengths[-2] = lengths[-2][:-1]
-    return np.concatenate(rows), np.concatenate(lengths)
+    return Chunk(pa.concat_arrays(names), np.concatenate(rows), np.concatenate(lengths))

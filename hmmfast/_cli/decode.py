@@ -1,93 +1,103 @@
-"""`hmmfast decode`: the likeliest path of each sequence, as runs of one state."""
+"""`hmmfast decode`: the likeliest states, as runs or step by step."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hmmfast._cli import piecewise
-from hmmfast._cli.chunks import Chunk, LongSequence, alone
+from hmmfast._cli.chunks import Chunk, LongSequence, joined, within
+from hmmfast._cli.decoded import Intervals, Runs, StepRows
 from hmmfast._cli.messages import CommandError, counted, say
 from hmmfast._cli.models import Job
-from hmmfast._cli.writers import INTEGER, TABLES, TEXT, check_output, output_format, table_writer
-from hmmfast._inference.batch import Array, Batch
-from hmmfast._model.records import states
+from hmmfast._cli.piecewise import Steps
+from hmmfast._cli.readers.table import Table
+from hmmfast._cli.writers import TABLES, check_output, output_format, table_writer
+from hmmfast._inference import engine
+from hmmfast._inference.batch import Batch
+from hmmfast._model.forecast import Problem
+from hmmfast.transitions import Durations
 
-_FIELDS = {"sequence": TEXT, "start": INTEGER, "end": INTEGER, "state": INTEGER}
+#: The most steps whose rows of output are made at a time.
+_MOST_STEPS = 2**16
 
 
 def run(args: Namespace) -> None:
-    """Write the runs, and perhaps a plot."""
+    """Write the table, and perhaps a plot."""
+    args.steps |= args.filtered
     if len(args.model) > 1:
         raise CommandError(args.model[1], "decode takes one model")
     check_output(args.output, [args.data, *args.model])
     check_output(args.plot, [args.data, *args.model, args.output])
-    kind = output_format(args.output, (*TABLES, ".bed"))
+    kind = output_format(args.output, TABLES if args.steps else (*TABLES, ".bed"))
     job = Job(args)
+    times = job.source.times() if isinstance(job.source, Table) else None
+    layout: StepRows | Runs
+    if args.steps:
+        layout = StepRows(times, job.models[0]._checked_chain().n_states)
+    else:
+        layout = Intervals(times) if kind == ".bed" else Runs(times)
     plot = None
     if args.plot:
         from hmmfast._cli.plot import Plot
 
-        plot = Plot(args.plot, job.source.columns, job.alphabet, job.models[0].n_components)
+        plot = Plot(args.plot, job.models[0], job.source.columns, times)
     ignored = [BrokenPipeError] if plot else []  # the plot is still wanted after `| head`
-    with table_writer(args.output, kind, _FIELDS) as write:
-        runs = _Runs(write)
-        for chunk, path in _paths(job):
+    n_impossible, was_possible = 0, True
+    with table_writer(args.output, kind, layout.fields) as write:
+        for chunk, steps in _decoded(job, args, labelled=bool(plot or layout.times)):
             with suppress(*ignored):
-                runs.add(chunk, path)
+                for columns in layout.rows(chunk, steps):
+                    write(*columns)
             if plot:
-                plot.add(chunk, path)
+                plot.add(chunk, steps.states)
+            lacks_end = steps.states[chunk.lengths.cumsum()[chunk.lengths > 0] - 1] < 0
+            n_impossible += int(lacks_end.sum()) - (chunk.continues and not was_possible)
+            was_possible = not lacks_end[-1]
         if plot:
             plot.save()
-        runs.finish()
-    if runs.n_impossible:
-        say(f"{counted(runs.n_impossible, 'impossible sequence')}, written with state -1")
+        for columns in layout.last_rows():
+            write(*columns)
+    if n_impossible:
+        say(f"{counted(n_impossible, 'impossible sequence')}, written with state -1")
 
 
-def _paths(job: Job) -> Iterator[tuple[Chunk, Array]]:
+def _decoded(job: Job, args: Namespace, *, labelled: bool) -> Iterator[tuple[Chunk, Steps]]:
+    """The chunks that have rows, as the model takes them."""
     (model,) = job.models
-    model.algorithm = "viterbi"  # as for a long sequence, whatever the file says
-    for item in job.sequences("decoding"):
-        if isinstance(item, LongSequence):
-            parts = (job.rows_for(0, rows) for rows in item.pieces)
-            for n, (rows, path) in enumerate(piecewise.viterbi(model, parts)):
-                yield alone(item.name, rows, continues=n > 0), path
-        elif len(item.rows):
-            yield item, states(Batch(job.rows_for(0, item.rows), item.lengths), model)
+
+    def own(chunk: Chunk) -> Chunk:
+        return replace(chunk, rows=job.rows_for(0, chunk.rows)[0])
+
+    items, size = job.sequences("decoding", labelled=labelled), piecewise.count_rows(model)
+    for item in within(items, min(size, _MOST_STEPS)) if args.steps else items:
+        with job.blamed(item):
+            if not isinstance(item, LongSequence):
+                if len(item.rows):
+                    yield (chunk := own(item)), _whole(model, chunk, args)
+                continue
+            pieces = (own(part) for piece in item.pieces for part in piece.pieces(size))
+            if args.filtered:
+                yield from piecewise.filter_pieces(model, pieces)
+            elif isinstance(getattr(model, "_kind", None), Durations):
+                # How many ages its states need depends on all the rows.
+                yield (chunk := joined([*pieces])), _whole(model, chunk, args)
+            else:
+                yield from piecewise.decode_pieces(model, pieces, in_full=args.steps)
 
 
-class _Runs:
-    """Writes paths as runs. The last run waits, since the next chunk may prolong it."""
-
-    def __init__(self, write: Callable[..., None]) -> None:
-        self._write = write
-        self._last: list[Any] = []
-        self.n_impossible = 0
-
-    def add(self, chunk: Chunk, path: Array) -> None:
-        firsts = chunk.lengths.cumsum() - chunk.lengths
-        begins = np.append(True, path[1:] != path[:-1])
-        begins[firsts[chunk.lengths > 0]] = True
-        rows = np.flatnonzero(begins)
-        owners = np.arange(len(firsts)).repeat(np.diff(rows.searchsorted(firsts), append=len(rows)))
-        starts, held = rows - firsts[owners], path[rows].astype(np.int64)
-        ends = starts + np.diff(rows, append=len(path))
-        if chunk.continues:
-            _, (start,), (end,), (state,) = self._last
-            starts, ends = starts + end, ends + end
-            if state == held[0]:
-                starts[0], self._last = start, []
-        columns = [chunk.names.take(owners), starts, ends, held]
-        waiting, self._last = self._last, [column[-1:] for column in columns]
-        self._emit(waiting)
-        self._emit([column[:-1] for column in columns])
-
-    def finish(self) -> None:
-        self._emit(self._last)
-
-    def _emit(self, columns: list[Any]) -> None:
-        if columns:
-            self.n_impossible += int(np.count_nonzero(columns[-1] < 0))
-            self._write(*columns)
+def _whole(model: Any, chunk: Chunk, args: Namespace) -> Steps:
+    problem: Problem = model._problem(Batch(chunk.rows, chunk.lengths))
+    if args.filtered:
+        return piecewise.filtered(problem, model.n_threads)
+    log_probs, states = engine.viterbi(*problem, model.n_threads)
+    if (is_impossible := log_probs == -np.inf).any():
+        states[is_impossible.repeat(chunk.lengths)] = -1
+    if not args.steps:
+        return Steps(states)
+    probs = engine.posteriors(*problem, model.n_threads)[1]
+    probs[states < 0] = np.nan
+    return Steps(states, probs, engine.score_steps(*problem, model.n_threads)[1])

@@ -1,124 +1,101 @@
-"""The picture of `decode --plot`: the first sequences, over a band of colour for each state."""
+"""`decode --plot`: the first sequences, as `hmmfast.plot.states` draws them."""
 
 import warnings
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
-from hmmfast._cli.chunks import Chunk
+from hmmfast._cli.chunks import Chunk, joined
 from hmmfast._cli.messages import CommandError
-from hmmfast._inference.batch import Array
-from hmmfast._model.alphabet import Alphabet
+from hmmfast._cli.readers.cells import CellError
+from hmmfast._cli.readers.times import Times
+from hmmfast._inference.batch import Array, Batch
 from hmmfast._model.json_file import replacing
+from hmmfast.plot import _columns, _states
+from hmmfast.plot._timeline import timeline
 
-_PANELS, _LINES, _LEGEND, _POINTS = 4, 6, 20, 4000
-_LINE_COLOURS = "black", "#1b5e9e", "#b3261e", "#2e7d32", "#7b1fa2", "#8d6e00"
-_SYMBOL_POINTS = 200
-_FAINT = 0.35
+_MOST_SEQUENCES = 4
+#: A longer sequence is thinned out as it streams by, to at least half as many rows.
+_MOST_ROWS = 2**18
 
 
 class _Trace:
-    """A sequence's lines and states, summed over bins of steps that widen as it grows."""
+    """Every `stride`-th row of a sequence. A further column has the rows' states."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self.length, self.bin = name, 0, 1
-        self.sums: Array | None = None
+    def __init__(self) -> None:
+        self.kept: list[Chunk] = []
+        self.length, self.stride = 0, 1
 
-    def add(self, columns: list[Array]) -> None:
-        stop = self.length + len(columns[0])
-        if self.sums is None:
-            self.sums = np.zeros((len(columns), _POINTS))
-        while stop > self.bin * _POINTS:
-            halved = self.sums[:, ::2] + self.sums[:, 1::2]
-            self.sums, self.bin = np.hstack([halved, 0 * halved]), 2 * self.bin
-        bins = np.arange(self.length, stop) // self.bin
-        self.sums += [np.bincount(bins, column, _POINTS) for column in columns]
-        self.length = stop
+    def add(self, piece: Chunk, states: Array) -> None:
+        while self.length + len(states) > self.stride * _MOST_ROWS:
+            self.stride *= 2
+            if self.kept:
+                self.kept = [_every(joined(self.kept), slice(0, None, 2))]
+        own = slice(-self.length % self.stride, None, self.stride)
+        piece = _every(piece, own)
+        self.kept.append(replace(piece, rows=np.column_stack([piece.rows, states[own]])))
+        self.length += len(states)
+
+
+def _every(piece: Chunk, own: slice) -> Chunk:
+    return replace(piece, rows=piece.rows[own], times=[cells[own] for cells in piece.times])
 
 
 class Plot:
     """Collects what is drawn while the paths stream by."""
 
-    def __init__(
-        self, path: Path, columns: list[str], alphabet: Alphabet | None, n_states: int
-    ) -> None:
+    def __init__(self, path: Path, model: Any, columns: list[str], times: Times | None) -> None:
         self._path, self._format = path, path.suffix[1:].lower()
         if self._format not in FigureCanvasBase.get_supported_filetypes():
             raise CommandError(path, "a plot must be a picture, such as .png, .svg or .pdf")
-        self._is_symbols = alphabet is not None
-        self._labels = alphabet.symbols if alphabet else columns
-        # DNA is known by its share of G and C.
-        self._strong = [n for n, label in enumerate(self._labels) if label in ("G", "C")]
-        self._is_dna = self._is_symbols and len(self._labels) == 4 and len(self._strong) == 2
-        self._lines = ["G + C"] if self._is_dna else self._labels[:_LINES]
-        palette = colormaps["tab10" if n_states <= 10 else "tab20"]
-        tints = 1 - _FAINT * (1 - palette(np.arange(n_states) % palette.N)[:, :3])
-        self._colours = np.vstack([tints, np.ones(3)])  # state −1 is white
+        self._model, self._names, self._times = model, columns, times
         self._traces: list[_Trace] = []
         self._n_sequences = 0
 
-    def add(self, chunk: Chunk, path: Array) -> None:
-        """Take in decoded sequences."""
-        stops, filled = chunk.lengths.cumsum(), np.flatnonzero(chunk.lengths)
-        self._n_sequences += len(filled) - chunk.continues
-        for n in filled[:_PANELS]:
-            if not chunk.continues and len(self._traces) < _PANELS:
-                self._traces.append(_Trace(chunk.names[n].as_py()))
-            elif not chunk.continues or self._n_sequences > _PANELS:
+    def add(self, chunk: Chunk, states: Array) -> None:
+        """Take in decoded sequences. The impossible ones have no states to draw."""
+        stops = chunk.lengths.cumsum()
+        drawn = np.flatnonzero((chunk.lengths > 0) & (states[stops - 1] >= 0))
+        self._n_sequences += 0 if chunk.continues else len(drawn)
+        for n in drawn[:_MOST_SEQUENCES]:
+            if not chunk.continues and len(self._traces) < _MOST_SEQUENCES:
+                self._traces.append(_Trace())
+            elif not chunk.continues or self._n_sequences > _MOST_SEQUENCES:
                 return
-            steps = slice(stops[n] - chunk.lengths[n], stops[n])
-            self._traces[-1].add(self._summands(chunk.rows[steps], path[steps]))
-
-    def _summands(self, rows: Array, path: Array) -> list[Array]:
-        """The colour's three channels, each line's values, and where each line is observed."""
-        if self._is_symbols:
-            groups = [self._strong] if self._is_dna else [[n] for n in range(len(self._lines))]
-            values = [np.isin(rows[:, 0], group) for group in groups]
-            observed = [rows[:, 0] >= 0] * len(groups)
-        else:
-            values = list(np.nan_to_num(rows[:, :_LINES].T))
-            observed = list(~np.isnan(rows[:, :_LINES].T))
-        return [*self._colours[path].T, *values, *observed]
+            own = states[stops[n] - chunk.lengths[n] : stops[n]]
+            self._traces[-1].add(chunk.part(n, n + 1), own)
 
     def save(self) -> None:
         """Draw the figure and write it."""
-        with rc_context({"text.parse_math": False}), warnings.catch_warnings():
+        figure = Figure((12, 3), layout="constrained")
+        parts: Any = figure.subfigures(max(len(self._traces), 1), squeeze=False)
+        for part, trace in zip(parts.flat, self._traces, strict=False):
+            self._draw(part, trace)
+        figure.set_figheight(max(3.5, 0.7 * parts.size + 2 * len(figure.axes)))
+        if self._n_sequences > _MOST_SEQUENCES:
+            figure.suptitle(f"The first {_MOST_SEQUENCES} of {self._n_sequences:,} sequences")
+        with warnings.catch_warnings(), replacing(self._path) as file:
             warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
-            n_panels = max(1, len(self._traces))
-            figure = Figure((12, 1.2 + 2.2 * n_panels), layout="constrained")
-            panels = figure.subplots(n_panels, squeeze=False)[:, 0]
-            for panel, trace in zip(panels, self._traces, strict=False):
-                self._draw(panel, trace)
-            panels[-1].set_xlabel("step")
-            if self._n_sequences > _PANELS:
-                figure.suptitle(f"The first {_PANELS} of {self._n_sequences:,} sequences")
-            tints = self._colours[:-1][:_LEGEND]
-            handles = [Patch(color=tint, label=f"state {k}") for k, tint in enumerate(tints)]
-            labels = [str(handle.get_label()) for handle in handles] + self._lines
-            figure.legend([*handles, *panels[0].lines], labels, loc="outside right upper")
-            with replacing(self._path) as file:
-                figure.savefig(file, format=self._format, dpi=130)
+            figure.savefig(file, format=self._format, dpi=130)
 
-    def _draw(self, panel: Any, trace: _Trace) -> None:
-        assert trace.sums is not None
-        edges = np.append(np.arange(0, trace.length, trace.bin), trace.length)
-        sums = trace.sums[:, : len(edges) - 1]
-        colours = (sums[:3] / np.diff(edges)).T.clip(0, 1)
-        # A symbol's share shows only over many steps.
-        merged = max(1, len(colours) // _SYMBOL_POINTS) if self._is_symbols else 1
-        firsts = np.arange(0, len(colours) - merged // 2, merged)
-        totals, counts = np.split(np.add.reduceat(sums[3:], firsts, axis=1), 2)
-        middles = (edges[firsts] + np.append(edges[firsts[1:]], trace.length)) / 2
-        with np.errstate(invalid="ignore"):
-            for line, colour in zip(totals / counts, _LINE_COLOURS, strict=False):
-                panel.plot(middles, line, color=colour, linewidth=0.7)
-        extent = 0, trace.length, *panel.get_ylim()
-        panel.imshow(colours[None], aspect="auto", extent=extent, interpolation="auto", zorder=0)
-        panel.set_title(trace.name, loc="left")
-        if (n_steps := merged * trace.bin) > 1:
-            panel.set_ylabel(f"{'share' if self._is_symbols else 'mean'} of {n_steps:,} steps")
+    def _draw(self, part: Any, trace: _Trace) -> None:
+        model, chunk = self._model, joined(trace.kept)
+        batch, states = Batch(chunk.rows[:, :-1]), chunk.rows[:, -1].astype(np.intp)
+        line = timeline(model, batch, batch, None, np.arange(0, trace.length, trace.stride))
+        axis = "time step"
+        if self._times:
+            with suppress(CellError, ValueError):  # a guessed time is checked only at the top
+                line = timeline(model, batch, batch, None, self._times.read(chunk.times[0]))
+                axis = line.times.name.replace("time", self._times.names[0], 1)
+        title = chunk.names[0].as_py() + f", one step in {trace.stride:,}" * (trace.stride > 1)
+        line = line._replace(times=line.times._replace(name=axis), remark=title)
+        shown, remark = _columns.chosen(model, batch, batch, None)
+        if len(self._names) <= 1 or not isinstance(shown[0].key, str):
+            names = self._names or ["letter"]
+            shown = [own._replace(name=name) for own, name in zip(shown, names, strict=False)]
+        _states.draw(_columns.check_model(model), states, line, shown, remark, part)

@@ -19,7 +19,7 @@ from hmmfast._cli.writers import (
     output_format,
     table_writer,
 )
-from hmmfast._inference.batch import Array
+from hmmfast._inference.batch import Array, Batch
 
 
 def run(args: Namespace) -> None:
@@ -32,10 +32,11 @@ def run(args: Namespace) -> None:
         fields["best"] = TEXT
     with table_writer(args.output, kind, fields) as write:
         for item in job.sequences("scoring"):
-            if isinstance(item, LongSequence):
-                names, (lengths, scores) = pa.array([item.name]), _score_long(job, item)
-            else:
-                names, lengths, scores = item.names, item.lengths, _score(job, item)
+            with job.blamed(item):
+                if isinstance(item, LongSequence):
+                    names, (lengths, scores) = pa.array([item.name]), _score_long(job, item)
+                else:
+                    names, lengths, scores = item.names, item.lengths, _score(job, item)
             best = []
             if len(labels) > 1:
                 has_none = (scores.max(axis=0) == -np.inf) | (lengths == 0)
@@ -57,18 +58,20 @@ def _labels(paths: list[Path]) -> list[str]:
 
 
 def _score(job: Job, chunk: Chunk) -> Array:
-    return np.stack(
-        [
-            model.score_sequences(job.rows_for(n, chunk.rows), chunk.lengths)
-            for n, model in enumerate(job.models)
-        ]
-    )
+    scores = np.empty((len(job.models), len(chunk.lengths)))
+    for n, model in enumerate(job.models):
+        rows, strange = job.rows_for(n, chunk.rows)
+        scores[n] = model.score_sequences(Batch(rows, chunk.lengths))
+        if len(strange):
+            scores[n, chunk.lengths.cumsum().searchsorted(strange, side="right")] = -np.inf
+    return scores
 
 
 def _score_long(job: Job, sequence: LongSequence) -> tuple[Array, Array]:
-    carries, length = [Carry(model) for model in job.models], 0
-    for rows in sequence.pieces:
-        length += len(rows)
-        for n, carry in enumerate(carries):
-            carry.advance(job.rows_for(n, rows))
+    carries, length = [Carry()] * len(job.models), 0
+    for piece in sequence.pieces:
+        length += len(piece.rows)
+        for n, model in enumerate(job.models):
+            rows, strange = job.rows_for(n, piece.rows)
+            carries[n] = Carry(log_prob=-np.inf) if len(strange) else carries[n].after(model, rows)
     return np.array([length]), np.array([[carry.log_prob] for carry in carries])

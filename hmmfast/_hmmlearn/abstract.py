@@ -8,11 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
-from scipy import sparse
-from sklearn.utils import check_random_state
 
 from hmmfast._hmmlearn import hooked
 from hmmfast._hmmlearn.defaults import N_ITER, TOL, Default, DefaultFloat, DefaultInt, built_in
+from hmmfast._hmmlearn.draws import as_random_state
 from hmmfast._hmmlearn.hooks import LATTICES, TRAINING, Statistics, add_statistics, overrides
 from hmmfast._hmmlearn.inference import Inference, text_names
 from hmmfast._inference import engine
@@ -29,6 +28,7 @@ from hmmfast._model.stack import Stack
 from hmmfast._model.training import Fit, Settings
 from hmmfast._parts.arrays import check_integer
 from hmmfast._parts.part import Part
+from hmmfast.emissions._family import scipy
 from hmmfast.transitions._matrix import Matrix
 
 _log = logging.getLogger("hmmfast.base")
@@ -310,7 +310,7 @@ class AbstractHMM(Inference, Fitting):
 
     def _keep_random_stream(self) -> RandomState:
         """Replace a seed with its stream, which later calls continue, as hmmlearn's do."""
-        rng: RandomState = check_random_state(self.random_state)
+        rng: RandomState = as_random_state(self.random_state)
         if self.random_state is not None:
             self.random_state = rng
         return rng
@@ -331,7 +331,7 @@ class AbstractHMM(Inference, Fitting):
     def _initialize_sufficient_statistics(self) -> Statistics:
         """The statistics of no data. A subclass adds entries of its own."""
         n_states, family = self.n_components, self._estep_family()
-        zeros = sparse.csr_array if is_sparse(vars(self).get("transmat_")) else np.zeros
+        zeros = scipy("sparse").csr_array if is_sparse(vars(self).get("transmat_")) else np.zeros
         stats = {"nobs": 0, "start": np.zeros(n_states), "trans": zeros((n_states, n_states))}
         if family is not None:
             nothing = Batch(np.empty((0, family.place.n_columns)))

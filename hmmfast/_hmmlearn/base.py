@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 
 from hmmfast._hmmlearn import _hmmc, hooked, priors
 from hmmfast._hmmlearn.abstract import AbstractHMM
 from hmmfast._hmmlearn.defaults import N_ITER, TOL, built_in
+from hmmfast._hmmlearn.draws import as_random_state
 from hmmfast._hmmlearn.hooks import Statistics, overrides
 from hmmfast._inference.chain import Chain, is_sparse
 from hmmfast._model.data import Data
@@ -199,7 +199,7 @@ class BaseHMM(AbstractHMM, Uncertainty):
 
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         super()._init(X, lengths)
-        fresh, rng = self._fresh_letters(self._chain_letters), check_random_state(self.random_state)
+        fresh, rng = self._fresh_letters(self._chain_letters), as_random_state(self.random_state)
         even = np.full(self.n_components, 1 / self.n_components)
         if self._starts_as_hmmlearn():
             if "s" in fresh:

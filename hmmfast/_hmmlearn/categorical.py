@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_random_state
 
 from hmmfast._hmmlearn import priors, their_start
 from hmmfast._hmmlearn._kl_divergence import expected_log
 from hmmfast._hmmlearn.abstract import AbstractHMM
 from hmmfast._hmmlearn.base import BaseHMM
 from hmmfast._hmmlearn.defaults import N_ITER, TOL, built_in
-from hmmfast._hmmlearn.draws import TheirWalk
+from hmmfast._hmmlearn.draws import TheirWalk, as_random_state
 from hmmfast._hmmlearn.hooks import Rows, Statistics
 from hmmfast._hmmlearn.posteriors import DirichletCategorical
 from hmmfast._hmmlearn.variational import VariationalBaseHMM
@@ -350,7 +349,7 @@ class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
     def _their_emissions(self, batch: Batch, fresh: str) -> None:
         if fresh:
             self.emissionprob_prior_ = prior = self._family_part(fresh).concentrations[0, :, 0]
-            total, rng = batch.n_rows / self.n_components, check_random_state(self.random_state)
+            total, rng = batch.n_rows / self.n_components, as_random_state(self.random_state)
             self.emissionprob_posterior_ = their_start.random_counts(prior, total, rng)
 
     def _check(self) -> None:

@@ -16,6 +16,14 @@ Draw = TypeVar("Draw")
 _MOST_FACTORISED = 64
 
 
+def as_random_state(seed: Any) -> RandomState:
+    """The stream that hmmlearn takes for a `random_state`."""
+    from sklearn.utils import check_random_state
+
+    stream: RandomState = check_random_state(seed)
+    return stream
+
+
 class TheirWalk(Walk):
     """A walk that draws a state, its observation, the next state and so on from one stream."""
 

@@ -11,13 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
 
 from hmmfast._hmmlearn import _hmmc
 from hmmfast._hmmlearn.defaults import built_in
-from hmmfast._hmmlearn.draws import TheirWalk
+from hmmfast._hmmlearn.draws import TheirWalk, as_random_state
 from hmmfast._inference import engine
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
@@ -109,8 +106,11 @@ def _rescaled_backward(
 
 
 @built_in()
-class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
-    """The default of each hook, in terms of a model's chain and emission family."""
+class Hooks(Methods):
+    """The default of each hook, in terms of a model's chain and emission family.
+
+    `as_estimators` adds scikit-learn's `BaseEstimator` to its bases.
+    """
 
     n_components: int
     params: str
@@ -188,6 +188,8 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
         for name in names:
             if not hasattr(self, name):
                 model, public = type(self).__name__, name.lstrip("_")
+                from sklearn.exceptions import NotFittedError
+
                 raise NotFittedError(f"This {model} has no {public} yet: set it, or call fit")
             value = getattr(self, name)
             if not (type(value) is np.ndarray or np.isscalar(value) or is_sparse(value)):
@@ -251,7 +253,7 @@ class Hooks(Methods, BaseEstimator):  # type: ignore[misc]
         family = self._family()
         if family is None:
             return ()
-        stay = TheirWalk(None, state, 1, check_random_state(random_state))
+        stay = TheirWalk(None, state, 1, as_random_state(random_state))
         observation: Rows = self._draw_as_hmmlearn(family, stay)[0][0]
         return observation
 

@@ -5,11 +5,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 
 from hmmfast._hmmlearn import _hmmc, saving
 from hmmfast._hmmlearn.defaults import built_in
-from hmmfast._hmmlearn.draws import TheirWalk
+from hmmfast._hmmlearn.draws import TheirWalk, as_random_state
 from hmmfast._hmmlearn.hooks import Hooks, Rows, overrides
 from hmmfast._inference import engine
 from hmmfast._inference.batch import Batch
@@ -74,7 +73,7 @@ class Inference(Hooks):
         """
         self._checked()
         check_integer("n_samples", n_samples, 1)
-        rng = check_random_state(self.random_state if random_state is None else random_state)
+        rng = as_random_state(self.random_state if random_state is None else random_state)
         if currstate is None:
             cdf = cumulative(np.maximum(self.startprob_, 0))
             currstate = int(cdf.searchsorted(rng.random_sample(), side="right"))

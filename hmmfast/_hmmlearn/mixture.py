@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
-from sklearn.utils import check_random_state
 
 from hmmfast._hmmlearn import covars, priors, their_start
 from hmmfast._hmmlearn.base import BaseHMM
 from hmmfast._hmmlearn.defaults import N_ITER, TOL, built_in, is_unset
-from hmmfast._hmmlearn.draws import TheirWalk, colour
+from hmmfast._hmmlearn.draws import TheirWalk, as_random_state, colour
 from hmmfast._hmmlearn.gaussian import MIN_COVAR
 from hmmfast._hmmlearn.hooks import LIKELIHOOD, Rows, Statistics, overrides
 from hmmfast._inference import engine
@@ -26,6 +24,7 @@ from hmmfast._parts.arrays import Floats, check_integer, check_sums_to_one, log,
 from hmmfast._parts.walk import States, cumulative
 from hmmfast.emissions import Family, GaussianMixture, MultivariateNormal
 from hmmfast.emissions._covariance import has_matrices
+from hmmfast.emissions._family import scipy
 from hmmfast.stats import log_multivariate_normal_density
 
 _COMPONENT_HOOK = ("_compute_log_weighted_gaussian_densities",)
@@ -287,7 +286,7 @@ class GMMHMM(BaseHMM):
         if not (overrides(self, _COMPONENT_HOOK) and batch.n_rows):
             return super()._emission_statistics(family, batch, posteriors)
         logs = np.concatenate([self._log_components(X) for X in _rows.sequences(batch) if len(X)])
-        shares = softmax(np.maximum(logs, np.finfo(float).min), axis=2)
+        shares = scipy("special").softmax(np.maximum(logs, np.finfo(float).min), axis=2)
         # To the kernel, each component is then a state of its own.
         mixture: Any = family
         means, cov = (np.concatenate(own[0])[None] for own in (mixture.mean, mixture.cov))
@@ -336,7 +335,7 @@ class GMMHMM(BaseHMM):
         rows, centres, labels = their_start.cluster(
             batch, self.n_components, self.random_state, self._marginalizes(), self.n_mix
         )
-        rng = check_random_state(self.random_state)
+        rng = as_random_state(self.random_state)
 
         def component_means(own_rows: Rows) -> Floats:
             if len(own_rows) >= self.n_mix:

@@ -7,7 +7,7 @@ the prior, so that EM's objective is the variational bound.
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import digamma, gammaln
+import scipy  # which loads `special` only on first use
 
 from hmmfast._hmmlearn._kl_divergence import expected_log, kl_dirichlet, wishart_halves
 from hmmfast._inference.chain import Chain
@@ -165,7 +165,9 @@ class NormalWishart(MultivariateNormal):
     def _log_weights(self) -> Floats:
         # E[log N(x; μ, Λ⁻¹)] is the log-density at the expected μ and Λ, less their spread's cost.
         size = self.place.n_columns
-        gap = digamma(wishart_halves(self.dof, size)).sum(axis=-1) - size * np.log(self.dof / 2)
+        gap = scipy.special.digamma(wishart_halves(self.dof, size)).sum(axis=-1) - size * np.log(
+            self.dof / 2
+        )
         weights: Floats = (
             gap - size / self.beta + size * np.log(2 * np.pi) * self.leaves_out_constant
         ) / 2
@@ -219,7 +221,9 @@ class NormalWishart(MultivariateNormal):
             log_ratio = np.log(self.cov / scale).sum(axis=2)
         of_means = size * (beta / self.beta - 1 - np.log(beta / self.beta)) + beta * distance
         q, p = wishart_halves(self.dof, size), wishart_halves(dof, size)
-        of_precisions = 2 * (gammaln(p) - gammaln(q) + (q - p) * digamma(q)).sum(axis=-1)
+        of_precisions = 2 * (
+            scipy.special.gammaln(p) - scipy.special.gammaln(q) + (q - p) * scipy.special.digamma(q)
+        ).sum(axis=-1)
         of_precisions += dof * (log_ratio + size * np.log(self.dof)) + trace - size * self.dof
         states = slice(1 if self.covariance == "tied" else None)
         return -(of_means.sum(axis=1) + of_precisions[:, states].sum(axis=1)) / 2  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """An estimator as the sections of a model file, and back."""
 
+import importlib
 import inspect
 from typing import Any
 
@@ -35,6 +36,15 @@ KEYS = {
         (*_CHAIN, "covars", *_distributions(*_CHAIN, "means", "beta", "dof", "scale")),
         _CHAIN_WEIGHTS,
     ),
+}
+_MODULES = {
+    "CategoricalHMM": "categorical",
+    "MultinomialHMM": "counts",
+    "PoissonHMM": "counts",
+    "GaussianHMM": "gaussian",
+    "GMMHMM": "mixture",
+    "VariationalCategoricalHMM": "categorical",
+    "VariationalGaussianHMM": "variational_gaussian",
 }
 _PRIVATE = {"variance_floor": "_variance_floor", "default_covars_prior": "_default_covars_prior"}
 
@@ -75,6 +85,11 @@ def save(model: Any, path: FilePath) -> None:
     # What would not load is refused now, while the model still exists.
     rebuild(cls, sections, {f"{key}_": state.get(f"{key}_") for key in json_file.LABELS})
     json_file.write(path, kind, model, sections)
+
+
+def class_named(kind: str) -> Any:
+    """The class for one of the `KEYS`."""
+    return getattr(importlib.import_module(f"hmmfast._hmmlearn.{_MODULES[kind]}"), kind)
 
 
 def rebuild(cls: Any, sections: Document, labels: dict[str, Any]) -> Any:

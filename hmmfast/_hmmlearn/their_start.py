@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.utils import check_random_state
 
+from hmmfast._hmmlearn.draws import as_random_state
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
 from hmmfast._parts.arrays import NO_EVIDENCE, Floats, ratio_or
 from hmmfast.emissions._covariance import floored
+from hmmfast.emissions._family import scipy
 
 #: Up to this many rows are all clustered, which gives hmmlearn's clusters.
 _ALL_ROWS = 10_000
@@ -95,7 +95,7 @@ def _rows_to_cluster(
     def chosen(n_rows: int) -> NDArray[np.int64]:
         if n_rows <= max(_ALL_ROWS, size):
             return np.arange(n_rows)
-        rng = check_random_state(random_state)
+        rng = as_random_state(random_state)
         return np.unique(rng.randint(n_rows, size=size, dtype=np.int64))
 
     rows = _rows.take(batch, chosen(batch.n_rows))
@@ -118,7 +118,7 @@ def _filled(rows: NDArray[Any], mean: Floats, n_clusters: int, random_state: Any
         distances = np.einsum("td,kd->tk", seen, centres**2)
         labels = (distances - 2 * np.einsum("td,kd->tk", centred, centres)).argmin(axis=1)
         entries = np.ones(len(rows)), (labels, np.arange(len(rows)))
-        members = sparse.csr_array(entries, (n_clusters, len(rows)))
+        members = scipy("sparse").csr_array(entries, (n_clusters, len(rows)))
         centres = ratio_or(centres, members @ centred, members @ seen)
     return np.where(seen, rows, centres[labels] + mean)
 

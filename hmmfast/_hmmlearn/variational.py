@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 
 from hmmfast._hmmlearn import hooked, priors, their_start
 from hmmfast._hmmlearn._kl_divergence import expected_log
 from hmmfast._hmmlearn.abstract import AbstractHMM
 from hmmfast._hmmlearn.defaults import N_ITER, TOL, DefaultFloat, DefaultInt, built_in
+from hmmfast._hmmlearn.draws import as_random_state
 from hmmfast._hmmlearn.hooks import Rows, overrides
 from hmmfast._hmmlearn.posteriors import DirichletChain
 from hmmfast._inference.chain import Chain
@@ -49,6 +49,7 @@ class VariationalBaseHMM(AbstractHMM):
     """
 
     startprob_posterior_: Floats
+    transmat_prior_: Floats
     transmat_posterior_: Floats
 
     _estep_emission_hooks = ("_compute_subnorm_log_likelihood", "_compute_subnorm_likelihood")
@@ -135,7 +136,7 @@ class VariationalBaseHMM(AbstractHMM):
     def _init(self, X: Observations, lengths: ArrayLike | None = None) -> None:
         super()._init(X, lengths)
         batch, n_states = self._batch(X, lengths), self.n_components
-        fresh, rng = self._fresh_letters(self._chain_letters), check_random_state(self.random_state)
+        fresh, rng = self._fresh_letters(self._chain_letters), as_random_state(self.random_state)
         chain, even = self._chain_part(fresh).guessed(), np.full(n_states, 1 / n_states)
         if self._starts_as_hmmlearn():
             if "s" in fresh:

@@ -165,11 +165,7 @@ def fit_each(model: Model, sequences: Iterable[Observations]) -> list[Model | No
     if not isinstance(model, Fitting):
         raise TypeError(f"model must be an hmmfast estimator, not {type(model).__name__}")
     model._training_settings()
-    each = _EachFit(model)
-    for X in sequences:
-        each.add(X)
-    for entries in each.waiting.values():
-        each.fit(entries)
+    each = EachFit(model, sequences)
     for verb, (found, category) in each.faults.items():
         listed = "; ".join(f"entry {n}: {why}" for n, why in sorted(found.items())[:_MOST_LISTED])
         others = sorted(found)[_MOST_LISTED:]
@@ -178,10 +174,10 @@ def fit_each(model: Model, sequences: Iterable[Observations]) -> list[Model | No
     return each.fitted
 
 
-class _EachFit:
+class EachFit:
     """The entries of `fit_each`, gathered by the form of their models."""
 
-    def __init__(self, model: Fitting) -> None:
+    def __init__(self, model: Fitting, sequences: Iterable[Observations]) -> None:
         self._model = model
         self._is_by_parts = (
             model._trains_by_parts()
@@ -191,6 +187,10 @@ class _EachFit:
         self.fitted: list[Any] = []
         self.waiting: dict[Hashable, list[tuple[int, Sequences]]] = defaultdict(list)
         self.faults: dict[str, tuple[dict[int, str], type[Warning]]] = {}
+        for X in sequences:
+            self.add(X)
+        for entries in self.waiting.values():
+            self.fit(entries)
 
     def _copy(self) -> Any:
         model = self._model
@@ -205,7 +205,8 @@ class _EachFit:
         return new
 
     def _note(self, n: int, verb: str, why: object, category: type[Warning]) -> None:
-        self.faults.setdefault(verb, ({}, category))[0][n] = str(why)
+        found = self.faults.setdefault(verb, ({}, category))[0]
+        found[n] = f"{found[n]}. {why}" if n in found else str(why)
 
     def _give_up(self, n: int, error: Exception) -> None:
         self.fitted[n] = None

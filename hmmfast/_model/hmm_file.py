@@ -1,6 +1,7 @@
 """An `HMM` as the sections of a model file in format 2, and back."""
 
 import inspect
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,8 @@ def save(model: Any, path: FilePath) -> None:
         found["history"] = list(model.monitor_.history)
         sections["training"] = {k: to_json(k, v) for k, v in found.items() if v is not None}
         sections["training"] |= model._errors_for_file()
-    json_file.write(path, "HMM", None, sections, FORMAT)
+    labels = SimpleNamespace(time_column_=getattr(model, "time_column_", None))
+    json_file.write(path, "HMM", labels, sections, FORMAT)
 
 
 def _refuse_code(what: str) -> None:

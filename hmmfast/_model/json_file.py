@@ -19,8 +19,8 @@ import numpy as np
 
 FORMAT = 2
 MAX_BYTES = 256 << 20
-#: Lists of text that any model may carry, as the attributes ``columns_`` and ``alphabet_``.
-LABELS = ("columns", "alphabet")
+#: Text that a model may carry, as attributes such as ``columns_``. All but one are lists.
+LABELS = ("columns", "alphabet", "sequence_column", "time_column")
 
 FilePath = str | os.PathLike[str]
 Document = dict[str, Any]
@@ -46,7 +46,7 @@ def write(path: FilePath, kind: str, model: object, sections: Document, version:
         file.write(content + b"\n")
 
 
-def read(path: FilePath) -> tuple[Any, Document, dict[str, list[str]]]:
+def read(path: FilePath) -> tuple[Any, Document, Document]:
     """A file's kind of model, its sections, and its labels by attribute."""
     with Path(path).open("rb") as file:
         size = os.fstat(file.fileno()).st_size
@@ -129,10 +129,16 @@ class _File(io.FileIO):
             raise
 
 
-def _checked_labels(key: str, labels: Any) -> list[str]:
+def _checked_labels(key: str, labels: Any) -> str | list[str]:
+    if key == "sequence_column":
+        if not isinstance(labels, str):
+            raise ValueError(f"{key} must be a string, not {labels!r:.60}")
+        return labels
     if isinstance(labels, Collection) and not isinstance(labels, str | dict | set):
         texts = list(labels)
         if all(isinstance(text, str) for text in texts) and len(set(texts)) == len(texts):
+            if key == "time_column" and len(texts) > 2:
+                raise ValueError(f"{key} must name one column, or two, not {texts!r:.60}")
             return texts
     raise ValueError(f"{key} must be a list of distinct strings, not {labels!r:.60}")
 

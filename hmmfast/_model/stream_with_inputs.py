@@ -20,6 +20,20 @@ if TYPE_CHECKING:
     from hmmfast._model.hmm import HMM
 
 
+def resumed(model: "HMM", batch: Batch, recent: Floats | None, log_prior: Floats | None) -> Problem:
+    """For rows that follow the `recent` ones, which left that prior over the kernels' states."""
+    stack = model._parts(batch)
+    rows = design.designed(stack, batch, recent)
+    return stack.problem(rows, model.n_threads, log_prior, goes_on=True)
+
+
+def recent_rows(model: "HMM", recent: Floats | None, batch: Batch) -> Floats:
+    """The rows that those after the batch depend on."""
+    n_recent = design.count_recent_rows(model._parts())
+    rows = design.floats(batch)[-n_recent:]
+    return rows if recent is None else np.vstack([recent, rows])[-n_recent:]
+
+
 class StreamWithInputs(Stream):
     """Its state is the prior over the kernels' states, and the rows that the next depend on."""
 
@@ -47,9 +61,7 @@ class StreamWithInputs(Stream):
         self._recent, self._log_prior = state["recent"], state["log_prior"]
 
     def _resumed(self, batch: Batch) -> Problem:
-        stack = self._model._parts(batch)
-        rows = design.designed(stack, batch, self._recent)
-        return stack.problem(rows, self._model.n_threads, self._log_prior, goes_on=True)
+        return resumed(self._model, batch, self._recent, self._log_prior)
 
     def update(self, X: Observations) -> Floats:
         problem = self._resumed(batch := self._one_sequence(X))
@@ -63,8 +75,7 @@ class StreamWithInputs(Stream):
         log_prob, log_prior = carry.advance(*problem, self._model.n_threads)
         if log_prob == -np.inf:
             raise impossible(sequence, self.n_steps + engine.first_impossible_step(*problem, 0))
-        n_recent = design.count_recent_rows(self._stack)
-        self._recent = np.vstack([self._recent, design.floats(batch)[-n_recent:]])[-n_recent:]
+        self._recent = recent_rows(self._model, self._recent, batch)
         self._log_prior = log_prior
         self.log_prob += log_prob
         self.n_steps += batch.n_rows

@@ -62,7 +62,14 @@ def states(
     line = timeline(model, X, batch, sequence, time)
     shown, remark = _columns.chosen(model, X, batch, columns)
     path = _columns.in_batch_order(batch, model.predict(X, lengths))
-    colours, own = _canvas.colours(_columns.check_model(model)), path[line.rows]
+    return draw(_columns.check_model(model), path, line, shown, remark, ax)
+
+
+def draw(
+    n_states: int, path: Array, line: Timeline, shown: list[Column], remark: str, ax: Any
+) -> Any:
+    """The picture of a path that has been decoded already."""
+    colours, own = _canvas.colours(n_states), path[line.rows]
     shares = np.bincount(own, minlength=len(colours)) / len(own)
     named, shading = _canvas.foremost(shares), _shading(line, own)
     title = _canvas.commonest(named, len(colours))

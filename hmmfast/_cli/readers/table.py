@@ -1,19 +1,18 @@
-"""A table of any format as sequences: a row a step, and perhaps a column that names sequences."""
+"""A table of any format as sequences, with one row per step."""
 
-import itertools
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmmfast._cli.chunks import Chunk, alone
-from hmmfast._cli.messages import CommandError, counted, listed, say
-from hmmfast._cli.readers import grouping, roles
+from hmmfast._cli.chunks import Chunk
+from hmmfast._cli.messages import CommandError
+from hmmfast._cli.readers import clues, order
 from hmmfast._cli.readers.cells import (
-    MARKS,
     Block,
     CellError,
     Column,
@@ -23,185 +22,142 @@ from hmmfast._cli.readers.cells import (
     as_text,
 )
 from hmmfast._cli.readers.files import bare_name, blamed
-from hmmfast._cli.readers.known import Known
-from hmmfast._cli.readers.layout import folded
+from hmmfast._cli.readers.known import TIMES, Known, Reading
+from hmmfast._cli.readers.roles import Roles
+from hmmfast._cli.readers.times import Clock, Times
+from hmmfast._cli.readers.timing import Timing, is_typed, surveyed
 from hmmfast._cli.symbols import alphabet_of
 from hmmfast._inference.batch import Array
 from hmmfast._model.alphabet import Alphabet
+from hmmfast._model.inputs import in_days
+from hmmfast._parts.domains import COUNTS, REAL, Interval
+
+#: In the name of a sequence, what follows its value of `fit --by`.
+AFTER_GROUP = "\0"
+Parser = Callable[[Column], Array]
 
 
 class Table:
-    """A table, with the roles of its columns settled."""
+    """A table, with the roles of its columns."""
 
     def __init__(self, file: TableFile, args: Namespace, known: Known) -> None:
         self.path, self._file, self._blank_rows = file.path, file, args.blank_rows
-        self._marks = MARKS.get(args.decimal, file.decimal_marks)
-        self._names = [folded(name) for name in file.names]
-        wanted = args.columns or known.columns
-        if not (args.columns or file.has_names or all(map(str.isdecimal, wanted or []))):
-            wanted = None  # the file has no names to match the model's
-        self._observed = [self._find(name) for name in wanted or []]
-        if len(set(self._observed)) < len(self._observed):
-            raise CommandError(self.path, f"a column is named twice in {listed(self.columns)}")
-        self._sequence = file.sequence_column
-        if args.sequence_column is not None:
-            self._sequence = self._find(args.sequence_column)
-            if self._sequence in self._observed:
-                raise CommandError(self.path, "the sequence column can't be an observation too")
-        elif args.one_sequence:
-            self._sequence = None
-        elif self._sequence is None:
-            self._sequence = self._guess_sequence_column()
+        self.roles = Roles(file, args, known)
 
     @property
     def columns(self) -> list[str]:
         """The names of the observations."""
-        return [self._file.names[n].strip() for n in self._observed]
+        return self.roles.names(self.roles.observed)
 
-    @property
-    def columns_to_remember(self) -> list[str] | None:
-        """The same, unless they are only the positions of all that the file has."""
-        is_all = len(self._observed) == len(self._others())
-        return None if is_all and not self._file.has_names else self.columns
-
-    def _others(self) -> list[int]:
-        special = self._sequence, self._file.sequence_column
-        return [n for n in range(len(self._names)) if n not in special]
-
-    def _find(self, name: str) -> int:
-        exact = [n for n, own in enumerate(self._file.names) if own.strip() == name.strip()]
-        found = exact or [n for n, own in enumerate(self._names) if own == folded(name)]
-        if len(found) != 1:
-            amount = "more than one column" if found else "no column"
-            cause = f"has {amount} {name!r}; its columns are {listed(self._file.names)}"
-            raise CommandError(self.path, cause)
-        return found[0]
-
-    def _sample(self, columns: list[int], n_blocks: int | None) -> list[Column]:
-        blocks = list(itertools.islice(self._file.blocks(columns, "reading"), n_blocks))
-        if not blocks:
-            raise CommandError(self.path, "has no rows of data")
-        return [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in blocks), strict=True)]
-
-    def _guess_sequence_column(self) -> int | None:
-        for n, name in enumerate(self._names):
-            is_free = len(self._names) > 1 and n not in self._observed
-            if is_free and roles.SEQUENCE_NAME.fullmatch(name):
-                with blamed(self.path):
-                    if grouping.repeats(self._cells(n)):
-                        say(f"column {self._file.names[n]!r} names the sequences")
-                        return n
-        return None
-
-    def choose_columns(self, n_wanted: int | None = None, *, symbols: bool = False) -> None:
-        """Find the observations, unless they are named. A model wants a number of them."""
-        others = self._others()
-        is_plain = len(others) == 1 or (not self._file.has_names and len(others) == n_wanted)
-        if not self._observed:
-            self._observed = others if is_plain else self._likely(others, n_wanted, symbols)
-            for name in self.columns if n_wanted is None else []:  # a new model keeps their names
-                self._find(name)
-            if not is_plain and n_wanted:
-                say(f"the observations are {listed(self.columns)}")
-        if n_wanted not in (None, len(self._observed)):
-            cause = (
-                f"the model takes {counted(n_wanted or 0, 'column')}, not {listed(self.columns)}"
-            )
-            raise CommandError(self.path, f"{cause}; choose with --columns")
-
-    def _likely(self, others: list[int], n_wanted: int | None, symbols: bool) -> list[int]:
-        everything = list(range(len(self._names)))
-        cells = self._sample(everything, None if n_wanted is None else 4)
-        owners = np.zeros(len(cells[0]), int)
-        with blamed(self.path):
-            if self._sequence is not None:
-                owners = pc.dictionary_encode(as_text(cells[self._sequence])).indices.to_numpy()
-            kinds = {n: roles.kind(cells[n]) for n in others}
-        order = owners.argsort(kind="stable")
-        is_next = np.diff(owners[order]) == 0
-        objections = {
-            n: roles.objection(self._names[n], cells[n], self._marks, order, is_next)
-            if kinds[n] == "numbers"
-            else kinds[n]
-            for n in others
-        }
-        chosen = [n for n in others if objections[n] is None]
-        if symbols or not chosen:
-            chosen += [n for n in others if kinds[n] == "text" and self._varies(cells[n], owners)]
-        left_out = listed(
-            f"{self._file.names[n] or 'an unnamed column'} ({objections[n]})"
-            for n in others
-            if n not in chosen and (self._names[n] or kinds[n] != "empty")
+    def to_remember(self) -> Known:
+        """For a model file. The columns of a file with no header count only if some are unused."""
+        roles, times = self.roles, self.times()
+        namer = roles.group if roles.sequence is None else roles.sequence
+        is_own = namer is not None and namer != self._file.sequence_column
+        return Known(
+            self.columns if self._file.has_names or roles.unused() or roles.times else (),
+            sequence_column=roles.names([namer or 0])[0] if is_own else None,
+            time_column=times.names if times and not times.is_incidental else (),
         )
-        if not chosen:
-            raise CommandError(self.path, f"found only {left_out}; choose with --columns")
-        if left_out and n_wanted is None:
-            say(f"left out {left_out}; --columns chooses others")
-        return chosen
 
-    @staticmethod
-    def _varies(column: Column, owners: Array) -> bool:
-        """Whether text behaves like symbols: it recurs, and changes within sequences."""
-        codes = pc.dictionary_encode(as_text(column)).indices.to_numpy()
-        n_pairs = len(np.unique(owners.astype(np.int64) * len(codes) + codes))
-        return bool(codes.max() + 1 < len(codes) and n_pairs > owners.max() + 1)
+    @cached_property
+    def _timing(self) -> Timing:
+        return Timing(self.path, self.roles, self._one_column)
 
-    def holds_text(self) -> bool:
-        """Whether an observation is something other than numbers."""
+    def times(self) -> Times | None:
+        """Its time column, once the observations have been chosen."""
+        return self._timing.times
+
+    def holds_text(self) -> list[bool]:
+        """Which observations are something other than numbers."""
         with blamed(self.path):
-            return "text" in map(roles.kind, self._sample(self._observed, 4))
+            return [clues.kind(own) == "text" for own in self.roles.sample(self.roles.observed, 4)]
 
-    def alphabet(self) -> Alphabet:
-        """The alphabet of the one column of observations."""
-        if len(self._observed) != 1:
-            cause = f"symbols come in one column, not in {listed(self.columns)}"
-            raise CommandError(self.path, f"{cause}; choose with --columns")
+    def alphabet(self, n: int = 0) -> Alphabet:
+        """That of the nth column of observations."""
         counts = Counter[str]()
-        for block in self._file.blocks(self._observed, "reading"):
+        for cells in self.roles.cells(self.roles.observed[n]):
             with blamed(self.path):
-                texts, numbers = pc.value_counts(block.columns[0]).flatten()
+                texts, numbers = pc.value_counts(cells).flatten()
             for text, number in zip(as_text(texts).to_pylist(), numbers.to_pylist(), strict=True):
                 counts[text] += number
         if len(counts) > max(50, counts.total() / 2):
-            cause = f"most cells of {self.columns[0]!r} differ, so they are no symbols"
+            cause = f"most cells of {self.columns[n]!r} differ, so they are no symbols"
             raise CommandError(self.path, f"{cause}; a table needs a row for each step")
         return alphabet_of(counts)
 
     def read(
-        self, work: str, alphabet: Alphabet | None, *, counts: bool = False
+        self, work: str, readings: Sequence[Reading], *, labelled: bool = False
     ) -> Iterator[Chunk]:
-        """The rows as symbols of the alphabet, or else as numbers, which may have to be counts."""
-        blocks = self._in_file_order(work, alphabet, counts)
-        if self._sequence is None or self._sequence == self._file.sequence_column:
-            return blocks
-        with blamed(self.path):
-            if grouping.are_adjacent(self._cells(self._sequence)):
-                return blocks
-        return grouping.regrouped(self._cells(self._sequence), blocks)
+        """The observations and then the inputs, each as its reading says, in the order of time."""
+        roles, timing = self.roles, self._timing
+        arrangement = timing.arrangement
+        has_names = (
+            roles.sequence not in (None, self._file.sequence_column) or roles.group is not None
+        )
+        if has_names and not timing.is_surveyed:
+            arrangement = surveyed(partial(self._in_file_order, "finding the sequences", []))[1]
+        parsers = [
+            (column, self._parser(column, reading, len(readings) > 1))
+            for column, reading in zip(roles.observed + roles.inputs, readings, strict=True)
+        ]
+        labels = timing.times.places if labelled and timing.times else []
+        # Where the rows go by their times, a blank one has no place.
+        blocks = self._in_file_order(work, parsers, labels, may_add_steps=not timing.is_surveyed)
+        return arrangement.applied(blocks) if arrangement else blocks
 
-    def _cells(self, column: int) -> Iterator[Column]:
-        return (block.columns[0] for block in self._file.blocks([column], "finding the sequences"))
+    def _parser(self, column: int, reading: Reading, has_company: bool) -> Parser:
+        if isinstance(reading, Alphabet):
+            return partial(_symbols, alphabet=reading, as_floats=has_company)
+        if reading is TIMES:
+            times, marks = self.times(), self.roles.marks
+            is_same = times and times.places[0] == column
+            clock = times.clock if times and is_same else Clock(self.roles.cells(column), marks)
+            return lambda cells: in_days(clock.read(cells)).astype(np.float64)
+        return partial(_numbers, marks=self.roles.marks, support=reading)
 
-    def _in_file_order(self, work: str, alphabet: Alphabet | None, counts: bool) -> Iterator[Chunk]:
-        columns = self._observed + ([] if self._sequence is None else [self._sequence])
-        last = None
-        blocks = self._file.blocks(columns, work)
-        for block in self._with_blank_rows(blocks) if self._sequence is None else blocks:
-            values = [self._values(block, n, alphabet, counts) for n in range(len(self._observed))]
-            rows = values[0][:, None] if len(values) == 1 else np.column_stack(values)
-            if self._sequence is None:
-                chunk = alone(bare_name(self.path).stem, rows, continues=last is not None)
-            else:
-                names, lengths = grouping.runs(block.columns[-1])
-                if (nameless := pc.index(names, "").as_py()) >= 0:
-                    row = block.row_numbers[lengths[:nameless].sum()]
-                    cause = f"the sequence column {self._file.names[self._sequence]!r} is empty"
-                    raise CommandError(self.path, cause, f"row {row}")
-                chunk = Chunk(names, rows, lengths, continues=names[0].as_py() == last)
-            last = chunk.names[-1].as_py()
-            yield chunk
+    def _one_column(self, column: int, parse: Parser) -> Iterator[Chunk]:
+        return self._in_file_order("ordering the rows", [(column, parse)])
+
+    def _in_file_order(
+        self,
+        work: str,
+        parsers: list[tuple[int, Parser]],
+        labels: Sequence[int] = (),
+        *,
+        may_add_steps: bool = False,
+    ) -> Iterator[Chunk]:
+        namers = [n for n in (self.roles.group, self.roles.sequence) if n is not None]
+        columns = list(dict.fromkeys([*(n for n, _ in parsers), *labels, *namers]))
+        blocks, last = self._file.blocks(columns, work), None
+        for block in self._with_blank_rows(blocks) if may_add_steps and not namers else blocks:
+            cells = dict(zip(columns, block.columns, strict=True))
+            values = [self._parsed(block, n, cells[n], parse) for n, parse in parsers]
+            rows = np.empty((len(block.row_numbers), 0))
+            if values:
+                rows = values[0][:, None] if len(values) == 1 else np.column_stack(values)
+            names, lengths = self._runs(block, {n: cells[n] for n in namers})
+            times = [cells[n] if is_typed(cells[n]) else as_text(cells[n]) for n in labels]
+            yield Chunk(names, rows, lengths, names[0].as_py() == last, times)
+            last = names[-1].as_py()
         if last is None:
             raise CommandError(self.path, "has no rows of data")
+
+    def _runs(self, block: Block, namers: dict[int, Column]) -> tuple[Column, Array]:
+        """The names and the lengths of the block's sequences."""
+        names, lengths = pa.array([bare_name(self.path).stem]), np.array([len(block.row_numbers)])
+        for n, cells in namers.items():
+            with blamed(self.path):
+                names, lengths = order.runs(cells)
+            if (nameless := pc.index(names, "").as_py()) >= 0:
+                row = block.row_numbers[lengths[:nameless].sum()]
+                role = "sequence column" if n == self.roles.sequence else "column"
+                cause = f"the {role} {self._file.names[n]!r} is empty"
+                raise CommandError(self.path, cause, f"row {row}")
+        if len(namers) > 1:
+            texts = map(as_text, namers.values())
+            return order.runs(pc.binary_join_element_wise(*texts, AFTER_GROUP))
+        return names, lengths
 
     def _with_blank_rows(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """Put back the blank rows among the data, if they are steps with no observation."""
@@ -217,27 +173,36 @@ class Table:
 
     def _meaning_of_blank_rows(self) -> str:
         """A spreadsheet saves a step with no observation just as it saves a row left for space."""
-        others = [n for n in self._others() if n not in self._observed]
-        names, cells = [self._names[n] for n in others], self._sample(others, 1) if others else []
-        if any(map(roles.marks_steps, names, cells)) or not (
-            row := self._file.row_of_empty_cells()
-        ):
+        others = self.roles.unused()
+        names = [self.roles.folded[n] for n in others]
+        if any(map(clues.marks_steps, names, self.roles.sample(others, 1) if others else [])):
+            return "skip"
+        if not (row := self._file.row_of_empty_cells()):
             return "skip"
         cause = "this blank row could be a step with no observation"
         raise CommandError(self.path, f"{cause}; pass --blank-rows missing or skip", f"row {row}")
 
-    def _values(self, block: Block, n: int, alphabet: Alphabet | None, counts: bool) -> Array:
-        cells = block.columns[n]
+    def _parsed(self, block: Block, column: int, cells: Column, parse: Parser) -> Array:
         try:
             if pa.types.is_nested(cells.type):
                 raise CellError(0, f"this is a {cells.type}; a table needs a row for each step")
-            if alphabet is not None:
-                return as_symbols(cells, alphabet)
-            numbers = as_numbers(cells, self._marks)
-            if counts and (wrong := (numbers < 0) | (numbers > np.floor(numbers))).any():
-                index = wrong.argmax()
-                raise CellError(index, f"{cells[index]} is not a count (0, 1, 2…)")
+            return parse(cells)
         except CellError as error:
-            place = f"row {block.row_numbers[error.index]}, column {self.columns[n]!r}"
+            (name,) = self.roles.names([column])
+            place = f"row {block.row_numbers[error.index]}, column {name!r}"
             raise CommandError(self.path, error.cause, place) from None
-        return numbers
+
+
+def _symbols(cells: Column, alphabet: Alphabet, as_floats: bool) -> Array:
+    codes = as_symbols(cells, alphabet)
+    return np.where(codes < 0, np.nan, codes) if as_floats else codes
+
+
+def _numbers(cells: Column, marks: str, support: Interval) -> Array:
+    numbers = as_numbers(cells, marks)
+    if support != REAL and (wrong := support.excludes(numbers) & (numbers == numbers)).any():
+        cell = cells[wrong.argmax()]
+        cause = f"can't be modelled: the values must be {support.description}"
+        cause = "is not a count (0, 1, 2…)" if support == COUNTS else cause
+        raise CellError(wrong.argmax(), f"{cell} {cause}")
+    return numbers
