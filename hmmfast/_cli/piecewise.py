@@ -89,7 +89,6 @@ def decode_pieces(
     step, whose likelihoods stand for all that follows.
     """
     best, forward, n_states = Carry(max_plus=True), Carry(), model._checked_chain().n_states
-    n_threads: int | None = model.n_threads
     with new_spool() as spool:
         places = []
         for piece in pieces:
@@ -104,8 +103,8 @@ def decode_pieces(
             rows, (best, forward) = spool.get(piece_place).rows, spool.get(carry_place)
             steps = Steps(np.full(len(rows), -1, np.min_scalar_type(-n_states - 1)))
             if in_full:
-                problem = forward.problem(model, rows)
-                log_probs = engine.score_steps(*problem, n_threads)[1]
+                problem: Problem = forward.problem(model, rows)
+                log_probs = engine.score_steps(*problem, model.n_threads)[1]
                 steps = Steps(steps.states, np.full((len(rows), n_states), np.nan), log_probs)
             if is_possible:
                 chain, lattice = _with_one_more(best.problem(model, rows), next_state)
