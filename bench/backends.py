@@ -7,7 +7,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-from measure import TOLERANCE, Disagreement, best_time
+from measure import TOLERANCES, Disagreement, best_time
 from report import Finding
 
 
@@ -40,7 +40,7 @@ def against_autograd(seconds: float) -> Iterator[Finding]:
         return log_prob.detach(), *torch.autograd.grad(log_prob, weights, upstream)
 
     torch.manual_seed(0)
-    for dtype, tolerance in [(torch.float64, TOLERANCE), (torch.float32, 1e-2)]:
+    for dtype, tolerance in [(torch.float64, TOLERANCES["probabilities"]), (torch.float32, 1e-2)]:
         for k in (5, 20, 50):
             shapes = k, (k, k), (64, 100, k)
             weights = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]

@@ -11,8 +11,7 @@ import numpy as np
 OPERATIONS = ("score", "posteriors", "viterbi", "em")
 INTERFACES = ("functions", "categorical", "gaussian1", "gaussian13")
 SHAPES = ("batch", "long")
-STATES = (2, 4, 8, 16, 64, 256)
-STATES_BETWEEN = (3, 5, 11, 45, 100)
+STATES = (2, 3, 4, 5, 8, 11, 16, 45, 64, 100, 256)
 N_SYMBOLS = 32
 MEAN_LENGTH = 100
 
@@ -28,10 +27,8 @@ class Cell(NamedTuple):
 
 
 def grid(states: tuple[int, ...] | None = None) -> list[Cell]:
-    """Each interface at the given sizes; by default the sizes between go to one interface each."""
-    pairs = list(itertools.product(INTERFACES, states or STATES))
-    if states is None:
-        pairs += zip(itertools.cycle(INTERFACES), STATES_BETWEEN)
+    """Each interface at the given sizes."""
+    pairs = itertools.product(INTERFACES, states or STATES)
     return [
         Cell(interface, shape, n_states, operation)
         for interface, n_states in sorted(pairs)

@@ -88,5 +88,12 @@ def against_scripts(seconds: float) -> Iterator[Finding]:
             our_time, their_time = (best_time(call, max(5, seconds)) for call in calls)
             read = partial(np.loadtxt, delimiter=",", usecols=(1, 2))
             np.testing.assert_allclose(read(ours, skiprows=1), read(theirs), rtol=1e-10)
+            if suffix == "fasta":
+                data.write_text(">one\nACGT\n")
+                calls = calls[0], partial(python, "-c", "import hmmlearn.hmm")
+                start, importing = (best_time(call, max(5, seconds)) for call in calls)
+                yield Finding(
+                    f"one record, in {start:.2f} s: × importing hmmlearn", importing / start, 2
+                )
         what = f"hmmfast score, {suffix}, in {our_time:.2f} s: × a script with hmmlearn"
         yield Finding(what, their_time / our_time, 10)

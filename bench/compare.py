@@ -1,7 +1,7 @@
 """Compare hmmfast with the other HMM libraries that are installed.
 
 examples:
-  python bench/compare.py                    everything, in about ten minutes
+  python bench/compare.py                    everything, in about half an hour
   python bench/compare.py --quick            a part of the grid, in about one
   python bench/compare.py --peers --states 4 45 --operations viterbi       hmmfast alone
   python bench/compare.py --parts band threads                             two of the targets
@@ -107,7 +107,7 @@ def main() -> None:
     # A peak taken in a busy moment would flatter every cell, so take it twice.
     peak = max(peak, machine.multiply_add_peak())
     timings = [replace(timing, peak=peak) for timing in timings]
-    setting = machine.describe() | {"peak, billion multiply-adds a second": round(peak / 1e9, 1)}
+    setting = machine.describe() | {"peak, billion multiply-adds per second": round(peak / 1e9, 1)}
     findings = list(report.summary(timings))
     suite = Suite(options.peers, options.seconds, options.longest, machine.CORES)
     for name in (part for part in options.parts if part in TARGETS):

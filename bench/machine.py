@@ -23,7 +23,7 @@ PACKAGES = {"numpy", "scipy", "scikit-learn", "jax", "torch", *PEERS.values()}
 
 
 def multiply_add_peak() -> float:
-    """Multiply-adds a second on all cores, with the widest vectors that this CPU has."""
+    """Multiply-adds per second on all cores, with the widest vectors that this CPU has."""
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_name("peak.c"), Path(folder, "peak.so")
         flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]

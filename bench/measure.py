@@ -6,13 +6,15 @@ from typing import Any
 
 import adapters
 import numpy as np
-from adapters import OURS, Job
+from adapters import OURS, SINGLE, Job
 from cases import MEAN_LENGTH, Workload
 
 import hmmfast
 
 # Loose enough for any sound arithmetic in doubles. The tests hold hmmfast to far less.
-TOLERANCE = 1e-6
+TOLERANCES = {"score": 1e-9, "probabilities": 1e-6}
+# A running sum in float32 loses most of its digits on a long sequence.
+SINGLE_TOLERANCES = {"score": 1e-2, "probabilities": 1e-2}
 
 
 class Disagreement(Exception):
@@ -40,18 +42,25 @@ def path_log_prob(work: Workload, path: np.ndarray) -> float:
     return np.log(moves).sum() + log_emit[np.arange(len(path)), path].sum()
 
 
-def agree(operation: str, work: Workload, answer: Any, expected: Any) -> bool:
+def agree(
+    operation: str,
+    work: Workload,
+    answer: Any,
+    expected: Any,
+    tolerances: dict[str, float] = TOLERANCES,
+) -> bool:
     answer, expected = np.asarray(answer), np.asarray(expected)
     if operation == "score":
-        return bool(np.isclose(answer.sum(), expected.sum(), rtol=TOLERANCE / 1000))
+        return bool(np.isclose(answer.sum(), expected.sum(), rtol=tolerances["score"]))
     answer = answer.reshape(expected.shape)
     if operation == "viterbi":  # of equally good paths, libraries may pick different ones
         if np.array_equal(answer, expected) or expected.min() < 0:
             return np.array_equal(answer, expected)
-        return agree("score", work, path_log_prob(work, answer), path_log_prob(work, expected))
+        scores = path_log_prob(work, answer), path_log_prob(work, expected)
+        return agree("score", work, *scores, tolerances)
     if operation == "em":
         answer, expected = (rows / rows.sum(axis=1, keepdims=True) for rows in (answer, expected))
-    return np.allclose(answer, expected, rtol=0, atol=TOLERANCE)
+    return np.allclose(answer, expected, rtol=0, atol=tolerances["probabilities"])
 
 
 def checked_job(
@@ -71,7 +80,8 @@ def checked_job(
     answer = job.answer(job.run())
     if name != OURS:
         ours = adapters.load(OURS).prepare(operation, work)
-        if not agree(operation, work, answer, ours.answer(ours.run())):
+        tolerances = SINGLE_TOLERANCES if name == SINGLE else TOLERANCES
+        if not agree(operation, work, answer, ours.answer(ours.run()), tolerances):
             raise Disagreement(f"{name} and {OURS} disagree on {operation}")
     return job, len(work.X)
 

@@ -29,7 +29,7 @@ def time_against_states(timings: list[Timing]) -> Figure:
     ticks = [2, 4, 8, 16, 64, 256]
     panels[0, 0].set_xticks(ticks, map(str, ticks))
     figure.supxlabel("states")
-    figure.supylabel("nanoseconds a step")
+    figure.supylabel("nanoseconds per step")
     figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=len(lines))
     return figure
 
@@ -62,7 +62,7 @@ def growth(axis: str, curves: dict[str, dict[int, float]]) -> Figure:
         axes.loglog(list(curve), list(curve.values()), marker=".", label=name)
     axes.set_xticks(list(curve), [f"{x:,}" for x in curve])
     axes.set_xticks([], minor=True)
-    axes.set(xlabel=axis, ylabel="nanoseconds a step")
+    axes.set(xlabel=axis, ylabel="nanoseconds per step")
     figure.legend(loc="outside right center", fontsize="small")
     return figure
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from adapters import DEFAULT, LOOP, OURS
+from adapters import DEFAULT, LOOP, OURS, SINGLE
 from cases import Cell
 
 BEST = "best library"
@@ -32,8 +32,8 @@ class Finding(NamedTuple):
 @dataclass
 class Timing:
     cell: Cell
-    ns: dict[str, float]  # a step, for each library that does this and agrees
-    peak: float  # multiply-adds a second
+    ns: dict[str, float]  # per step, for each library that does this and agrees
+    peak: float  # multiply-adds per second
 
     @property
     def share_of_peak(self) -> float:
@@ -41,7 +41,7 @@ class Timing:
         return 1e9 * multiply_adds / self.ns[OURS] / self.peak
 
     def speedup(self, peer: str) -> float | None:
-        names = self.ns.keys() - {OURS, LOOP} if peer == BEST else self.ns.keys() & {peer}
+        names = self.ns.keys() - {OURS, LOOP, SINGLE} if peer == BEST else self.ns.keys() & {peer}
         return min(map(self.ns.__getitem__, names)) / self.ns[OURS] if names else None
 
     def row(self, names: list[str]) -> list[object]:
@@ -50,7 +50,7 @@ class Timing:
 
 
 def timing_header(names: list[str]) -> list[str]:
-    return ["cell (ns a step)", *names, "× best", "× default", "× numba", "of peak"]
+    return ["cell (ns per step)", *names, "× best", "× default", "× numba", "of peak"]
 
 
 class Goal(NamedTuple):
@@ -61,7 +61,12 @@ class Goal(NamedTuple):
 
 
 GOALS = [
-    Goal("whole grid", lambda cell: True, {BEST: 20, DEFAULT: 140}, {BEST: 3, LOOP: 2}),
+    Goal(
+        "whole grid",
+        lambda cell: True,
+        {BEST: 25, DEFAULT: 175, SINGLE: 1, "pylibhmm": 1},
+        {BEST: 3, LOOP: 2, SINGLE: 1, "pylibhmm": 1},
+    ),
     Goal(
         "batches, functions and symbols",
         lambda cell: cell.shape == "batch" and "gaussian" not in cell.interface,

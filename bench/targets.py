@@ -34,7 +34,7 @@ class Suite:
     seconds: float
     longest: int  # steps, for growth with length
     cores: int
-    # By axis and then by name, nanoseconds a step: for the plots.
+    # By axis and then by name, nanoseconds per step: for the plots.
     curves: dict[str, dict[str, dict[int, float]]] = field(
         default_factory=partial(defaultdict, dict)
     )
@@ -209,7 +209,7 @@ def unsplittable(suite: Suite) -> Findings:
 
 
 def growth(suite: Suite) -> Findings:
-    """One sequence of bytes with 8 states. Linear growth is a level time a step."""
+    """One sequence of bytes with 8 states. Linear growth is a level time per step."""
     work = generate("categorical", 8, [10**6])
     lengths = [n for n in (10**4, 10**5, 10**6, 10**7, 10**8) if n <= suite.longest]
     for operation in ("score", "viterbi", "em"):
@@ -217,7 +217,7 @@ def growth(suite: Suite) -> Findings:
         for n in lengths:
             symbols = np.resize(work.X.astype(np.uint8), (n, 1))
             curve[n] = suite.ours(operation, replace(work, X=symbols, lengths=np.array([n])))
-        what = f"time a step at {n:,} steps over that at 1,000,000, {operation}"
+        what = f"time per step at {n:,} steps over that at 1,000,000, {operation}"
         yield Finding(what, curve[n] / curve[10**6], 1.3, at_most=True)
 
 

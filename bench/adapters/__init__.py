@@ -1,7 +1,7 @@
 """One module for each library. It gives:
 
 prepare(operation, work)   a Job, or None for what the library doesn't do
-rough_ns(operation, work)  a guess at its time a step, which only sizes its share of the data
+rough_ns(operation, work)  a guess at its time per step, which only sizes its share of the data
 EQUAL_LENGTHS              whether it needs a batch of equal lengths
 """
 
@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-OURS, DEFAULT, LOOP = "hmmfast", "hmmlearn", "numba"
+OURS, DEFAULT, LOOP, SINGLE = "hmmfast", "hmmlearn", "numba", "dynamax_float32"
 # Each peer, and the package that it needs.
 PEERS = {
     "hmmlearn": "hmmlearn",
     "hmmlearn_scaling": "hmmlearn",
     "dynamax": "dynamax",
+    SINGLE: "dynamax",
     "pomegranate": "pomegranate",
+    "pylibhmm": "pylibhmm",
     "librosa": "librosa",
     "numba": "numba",
 }
