@@ -4,18 +4,17 @@
 that has been written once keeps its name and its meaning.
 """
 
-import io
 import json
 import os
-import shutil
-import uuid
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
+
+from hmmfast._model.decompressing import decompressed
+from hmmfast._model.replacing import replacing as replacing
 
 FORMAT = 2
 MAX_BYTES = 256 << 20
@@ -48,9 +47,9 @@ def write(path: FilePath, kind: str, model: object, sections: Document, version:
 
 def read(path: FilePath) -> tuple[Any, Document, Document]:
     """A file's kind of model, its sections, and its labels by attribute."""
-    with Path(path).open("rb") as file:
+    with Path(path).open("rb") as file, decompressed(file) as stream:
         size = os.fstat(file.fileno()).st_size
-        if size > MAX_BYTES or len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        if size > MAX_BYTES or len(content := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise ValueError(f"it is {_TOO_LARGE}")
     try:
         document = json.loads(content, object_pairs_hook=_without_repeats)
@@ -87,46 +86,6 @@ def fields(
         if key not in section:
             raise ValueError(f"{name} lacks {key!r}")
     return section
-
-
-@contextmanager
-def replacing(path: FilePath) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only once it is complete and on disk."""
-    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device stays in its place
-        with io.BufferedWriter(_File(path, "w", path)) as file:
-            yield file
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    file = io.BufferedWriter(_File(draft, "x", path))
-    try:
-        with file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-class _File(io.FileIO):
-    """A file whose errors, such as a full disk, carry the name that the user knows it by."""
-
-    def __init__(self, path: FilePath, mode: str, known_as: FilePath) -> None:
-        self._known_as = os.fspath(known_as)
-        self._naming(super().__init__, path, mode)
-
-    def write(self, data: Any) -> int:
-        return int(self._naming(super().write, data))
-
-    def _naming(self, method: Any, *args: Any) -> Any:
-        try:
-            return method(*args)
-        except OSError as error:
-            error.filename = self._known_as
-            raise
 
 
 def _checked_labels(key: str, labels: Any) -> str | list[str]:
