@@ -34,6 +34,14 @@ SAVED_AS = {
     "padded title": "Trial;;\nBy;me;\n;;\n" + EUROPEAN,
     "n/a": CLEAN.replace("2,\n", "2,#N/A\n"),
     "rows apart": "id,x,y\n007,1.5,2\nNA,1234.5,1\n7,2,\n007,-0.25,3",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing in the rows": EUROPEAN.replace("\n", ";\n").replace("y;", "y"),
+    "trailing in the header": CLEAN.replace("y", "y,,"),
+    "aligned": "id      x  y\n007    1.5  2\n007  -0.25  3\nNA  1234.5  1\n  7      2  NA\n",
+    "currency": CLEAN.replace("1.5", "$1.50").replace("-0", "-$0").replace("1234.5", '"$1,234.5"'),
+    "euros": EUROPEAN.replace("5;", "5 €;"),
+    "percentages": "id,x,y\n007,1.50%,2\n007,-0.25%,3\nNA,1234.5 %,1\n7,2%,\n",
+    "a point for no value": CLEAN.replace("2,\n", "2,.\n"),
     "other columns": "y,,x,id\n2,a,1.5,007\n3,b,-.25,007\n1,c,1.2345e3,NA\n,d,+2,7\n",
 }
 
@@ -54,8 +62,7 @@ def test_a_table_reads_the_same_however_it_was_saved(run, form):
     [
         ("", "d.csv: the file is empty"),
         ("id,x,y\n", "has no rows of data"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.replace("NA", "é").encode("latin-1"), "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), "pass --encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "d.csv: can't be read"),
         (CLEAN + "\n \n8,oops,1\n", "d.csv, row 8, column 'x': 'oops' is not a number"),
         (CLEAN + "8,inf,1\n", "row 6, column 'x': inf is not a finite number"),
@@ -66,6 +73,10 @@ def test_a_table_reads_the_same_however_it_was_saved(run, form):
         ("id;x;y\na;1,234;2\n", "row 2, column 'x': '1,234' could have decimals or thousands"),
         ("id;x;y\na;1.234;2\n", "pass --decimal"),
         ('id,x,y,z\na,1,2,ok\na,1,2,"oh\na,3,4,ok\n', "row 3: a quoted cell runs on"),
+        ("id,x,y\na,1.5%,1\na,0%,1\na,0.02,1\n", "row 4, column 'x': '0.02' has another unit"),
+        ("id,x,y\na,$1,1\na,2,1\na,€3,1\n", "row 4, column 'x': '€3' has another unit"),
+        ("id,x,y\n" + "a,1,2,\n" * 600 + "a,1,2,3\n", "row 602: '3' is beyond the table's last"),
+        ("id;x;y\n0.5;1;2;3\n1.5;1;2;3\n", "the header has 3 cells, but the rows have 4"),
         ("id,x,z\na,1,2\n", "has no column 'y'; its columns are id, x, z"),
         ("id,x,y,y\na,1,2,3\n", "more than one column 'y'"),
     ],
@@ -135,7 +146,7 @@ def test_blank_rows_are_steps_across_blocks(run, tiny_blocks):
     assert scores == expected(model, d=[0, -1, 1] * 300 + [-1] * 900 + [2])
 
 
-@pytest.mark.parametrize("fault", [b"a,2", b"a,?,2", b"\xe9,1,2", b'"a,1,2'])
+@pytest.mark.parametrize("fault", [b"a,2", b"a,?,2", b'"a,1,2'])
 def test_no_reader_outlives_an_error(run, monkeypatch, fault):
     """A thread of Arrow's that still holds a Python object aborts or hangs the exit."""
     handlers, options = [], arrow_csv.ParseOptions

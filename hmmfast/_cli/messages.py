@@ -33,9 +33,27 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def progress(what: str | None, total: int, unit: str, delay: float = 0.5) -> Any:
+def progress(
+    what: str | None, total: int, unit: str, delay: float = 0.5, *, is_shown: bool = True
+) -> Any:
     """A bar that appears on a terminal once the work has lasted `delay` seconds."""
+    if not (is_shown and sys.stderr.isatty()):
+        return _NoBar()
     from tqdm import tqdm
 
-    settings = {"delay": delay, "leave": False, "disable": None, "miniters": 0, "smoothing": 0}
+    settings = {"delay": delay, "leave": False, "miniters": 0, "smoothing": 0}
     return tqdm(desc=what, total=total, unit=unit, unit_scale=total >= 1000, **settings)
+
+
+class _NoBar:
+    """Saves importing tqdm only to disable it."""
+
+    n = 0
+
+    def _ignore(self, *_: Any) -> None:
+        pass
+
+    update = set_description = close = __exit__ = _ignore
+
+    def __enter__(self) -> "_NoBar":
+        return self

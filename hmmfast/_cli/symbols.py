@@ -24,7 +24,8 @@ def alphabet_of(counts: Mapping[str, int], *, is_fasta: bool = False) -> Alphabe
             letters[text.upper()] += count
     bases = set(letters) & set("ACGTU")
     n_bases = sum(letters[base] for base in bases)
-    if (is_fasta or len(bases) >= 4) and n_bases > 0.9 * (letters.total() - letters["N"]):
+    n_read = letters.total() - sum(letters[gap] for gap in "N-.")
+    if (is_fasta or len(bases) >= 4) and n_bases > 0.9 * n_read:
         return Alphabet("ACGU" if letters["U"] > letters["T"] else BASES)
     is_protein = set(letters) - DOUBTFUL_AMINO_ACIDS <= set(AMINO_ACIDS)
     if is_fasta and is_protein and len(letters) > 10:

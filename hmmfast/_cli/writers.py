@@ -1,6 +1,5 @@
 """Writing tables: CSV, TSV, BED and Parquet, whole or not at all."""
 
-import gzip
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,10 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from xopen import xopen
 
 from hmmfast._cli.messages import CommandError, listed
-from hmmfast._cli.readers.files import bare_name
-from hmmfast._model.json_file import replacing
+from hmmfast._cli.readers.files import COMPRESSED, STDIN, bare_name
+from hmmfast._cli.readers.folders import PARQUET
+from hmmfast._model.replacing import replacing
 
 TABLES = (".csv", ".tsv", ".parquet")
 TEXT, INTEGER, REAL = pa.string(), pa.int64(), pa.float64()
@@ -25,6 +26,11 @@ def check_output(path: Path | None, inputs: Iterable[Path | None]) -> None:
     if path is None:
         return
     for other in filter(None, inputs):
+        if other == STDIN and not (other := Path("/dev/stdin")).is_file():
+            continue
+        is_parquet = path.suffix.lower() in PARQUET
+        if is_parquet and other.is_dir() and path.resolve().is_relative_to(other.resolve()):
+            raise CommandError(path, f"would become part of {other}; choose another output")
         exist = path.exists() and other.exists()
         if path.samefile(other) if exist else path.resolve() == other.resolve():
             raise CommandError(path, "is already in use by this command; choose another output")
@@ -51,8 +57,8 @@ def output_file(path: Path | None) -> Iterator[Any]:
         yield sys.stdout.buffer
         return
     with replacing(path) as file:
-        if path.suffix.lower() == ".gz":
-            with gzip.GzipFile(path.name, "wb", 4, file) as compressed:
+        if (suffix := path.suffix.lower()) in COMPRESSED:
+            with xopen(file, "wb", 4, threads=0, format=suffix[1:]) as compressed:
                 yield compressed
         else:
             yield file

@@ -1,8 +1,6 @@
 """Tables whose cells have types: Parquet, through Arrow, and NumPy's .npy."""
 
 import math
-import shutil
-import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hmmfast._cli import chunks
-from hmmfast._cli.messages import CommandError, progress
+from hmmfast._cli.messages import CommandError, counted, listed, progress, say
 from hmmfast._cli.readers.cells import Block, TableFile
-from hmmfast._cli.readers.files import Input, blamed, is_gzipped
+from hmmfast._cli.readers.files import DataFile, blamed
+from hmmfast._cli.readers.folders import parquet_parts, partition_keys
 
 _BYTES = (
     pa.types.is_binary,
@@ -25,19 +23,10 @@ _BYTES = (
 )
 
 
-class _RandomAccessFile(TableFile):
-    """A format that can't be read from front to back, so that gzip has to be undone first."""
+class _CountedFile(TableFile):
+    """A format that knows its number of rows."""
 
     n_rows: int
-
-    def __init__(self, path: Path) -> None:
-        self.path = self._unzipped = path
-        with blamed(path):
-            if is_gzipped(path):
-                self._folder = tempfile.TemporaryDirectory(prefix="hmmfast-")
-                self._unzipped = Path(self._folder.name, "data")
-                with self._unzipped.open("wb") as copy:
-                    shutil.copyfileobj(Input(path).stream, copy)
 
     def _numbered(self, parts: Iterator[list[Any]], work: str | None) -> Iterator[Block]:
         row = 1
@@ -47,23 +36,60 @@ class _RandomAccessFile(TableFile):
                 bar.update(len(columns[0]))
 
 
-class ParquetFile(_RandomAccessFile):
-    """A Parquet file."""
+class ParquetFiles(_CountedFile):
+    """A Parquet file, or a folder of them."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        with blamed(path):
-            # Without these settings a whole row group is held, however large.
-            self._file = pq.ParquetFile(self._unzipped, buffer_size=2**20, pre_buffer=False)
-        self.names, self.n_rows = self._file.schema_arrow.names, self._file.metadata.num_rows
+    def __init__(self, data: DataFile | Path) -> None:
+        self._data = data  # which may own a temporary file
+        if isinstance(data, DataFile):
+            data.unpack()
+            self.path, self._parts = data.path, {data.location: dict[str, str | None]()}
+        else:
+            self.path = data.resolve() if data.name in ("", "..") else data
+            self._parts = {part: partition_keys(data, part) for part in parquet_parts(data)}
+            say(f"{data} has {counted(len(self._parts), 'file')}, read in the order of their names")
+        self.n_rows, schemas = 0, []
+        for part, keys in self._parts.items():
+            with blamed(part if data is self.path else self.path), _opened(part) as file:
+                self.n_rows += file.metadata.num_rows
+                schemas.append(schema := file.schema_arrow)
+            names = [*schema.names, *(key for key in keys if key not in schema.names)]
+            if len(schemas) == 1:
+                self.names = names
+            elif sorted(names) != sorted(self.names):
+                cause = f"has the columns {listed(names)}, but others have {listed(self.names)}"
+                raise CommandError(part, cause)
+        self._types = {}
+        if any(schema != schemas[0] for schema in schemas):  # as for integers with a gap in one
+            with blamed(self.path):
+                shared = pa.unify_schemas(schemas, promote_options="permissive")
+            self._types = dict(zip(shared.names, shared.types, strict=True))
 
     def blocks(self, columns: list[int], work: str | None) -> Iterator[Block]:
         names = [self.names[n] for n in columns]
         if twice := [name for name in names if self.names.count(name) > 1]:
             raise CommandError(self.path, f"has more than one column {twice[0]!r}")
+        return self._numbered(self._batches(names), work)
+
+    def _batches(self, names: list[str]) -> Iterator[list[Any]]:
         size = max(1, chunks.BLOCK_VALUES // 2 // len(names))
-        batches = self._file.iter_batches(size, columns=names)
-        return self._numbered(([_plain(batch[name]) for name in names] for batch in batches), work)
+        for part, keys in self._parts.items():
+            with _opened(part) as file:
+                stored = [name for name in names if name in file.schema_arrow.names]
+                for batch in filter(len, file.iter_batches(size, columns=stored)):
+                    yield [self._column(batch, name, keys) for name in names]
+
+    def _column(self, batch: Any, name: str, keys: dict[str, str | None]) -> Any:
+        if name not in batch.schema.names:
+            return pa.repeat(pa.scalar(keys[name], pa.string()), len(batch))
+        return _plain(batch[name].cast(self._types[name]) if self._types else batch[name])
+
+
+def _opened(path: Path) -> Any:
+    import pyarrow.parquet as pq
+
+    # Without these settings a whole row group is held, however large.
+    return pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
 
 
 def _plain(column: Any) -> Any:
@@ -84,11 +110,13 @@ def _plain(column: Any) -> Any:
     return pa.array(texts, pa.string()).take(encoded.indices)
 
 
-class NpyFile(_RandomAccessFile):
+class NpyFile(_CountedFile):
     """An array of shape (T,), (T, D) or (N, T, D), or one with named fields."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, file: DataFile) -> None:
+        file.unpack()
+        self._file = file
+        self.path = path = file.path
         with blamed(path):
             array = self._mapped()
         if not array.size:
@@ -106,7 +134,7 @@ class NpyFile(_RandomAccessFile):
             self.names.append("sequence")
 
     def _mapped(self) -> Any:
-        return np.load(self._unzipped, mmap_mode="r", allow_pickle=False)
+        return np.load(self._file.location, mmap_mode="r", allow_pickle=False)
 
     def blocks(self, columns: list[int], work: str | None) -> Iterator[Block]:
         size = max(1, chunks.BLOCK_VALUES // len(self.names))

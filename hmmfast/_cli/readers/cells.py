@@ -19,13 +19,18 @@ Column = Any
 
 #: The decimal marks, by their names in --decimal.
 MARKS = {"point": ".", "comma": ","}
+#: Among numbers, FRED, SAS and Stata write a point for a value that is missing.
+NO_NUMBER = (*NO_VALUE, ".")
+_UNITS = "$€£¥%"
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'’"  # noqa: RUF001
 
 
 def _number_pattern(mark: str) -> str:
     grouped = rf"[1-9][0-9]{{0,2}}([{_OTHER_MARK[mark]}{_SPACES}][0-9]{{3}})+"
-    return rf"^[-+−]?(([0-9]+|{grouped})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"
+    digits = rf"(([0-9]+|{grouped})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
+    unit = f"[{_SPACES}]?[{_UNITS}][{_SPACES}]?"
+    return f"^([-+−]?{digits}({unit})?|([-+−]{unit}|{unit}[-+−]?){digits})$"
 
 
 _NUMBER = {mark: _number_pattern(mark) for mark in ".,"}
@@ -120,17 +125,18 @@ def _cast(text: Column, marks: str) -> Column:
 
 def _parse(text: Column, marks: str) -> Column:
     """Read each cell with every mark that is possible, and require one answer."""
-    has_value = pc.invert(pc.is_in(text, pa.array(NO_VALUE)))
+    has_value = pc.invert(pc.is_in(text, pa.array(NO_NUMBER)))
     readings = []
     for mark in marks:
         plain = pc.if_else(pc.match_substring_regex(text, _NUMBER[mark]), text, None)
-        plain = pc.replace_substring_regex(plain, f"[{_OTHER_MARK[mark]}{_SPACES}]", "")
+        plain = pc.replace_substring_regex(plain, f"[{_OTHER_MARK[mark]}{_SPACES}{_UNITS}]", "")
         plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
         readings.append(plain.cast(pa.float64()))
     values = pc.coalesce(*readings)
     unread = pc.and_(has_value, values.is_null())
     in_doubt = pc.not_equal(readings[0], readings[-1]).fill_null(False)
     if (index := pc.index(pc.or_(unread, in_doubt), True).as_py()) < 0:
+        _check_units(text, values)
         return values
     cell = text[index].as_py()
     if not is_number(cell):
@@ -138,6 +144,17 @@ def _parse(text: Column, marks: str) -> Column:
     cause = "could have decimals or thousands" if len(marks) > 1 else "has another decimal mark"
     advice = "pass --decimal point or comma" if len(marks) > 1 else f"expected {marks!r}"
     raise CellError(index, f"{cell!r} {cause}; {advice}")
+
+
+def _check_units(text: Column, values: Column) -> None:
+    """Signs are dropped, so they must agree. Beside 1.5%, a bare 0.02 has another scale."""
+    if pc.any(pc.match_substring_regex(text, f"[{_UNITS}]")).as_py():
+        units = pc.replace_substring_regex(text, f"[^{_UNITS}]+", "")
+        units = pc.if_else(pc.not_equal(values, 0), units, None)
+        found = pc.unique(units).drop_null().to_pylist()
+        if len(found := [unit for unit in found if unit or "%" in found]) > 1:
+            first, index = (pc.index(units, unit).as_py() for unit in found[:2])
+            raise CellError(index, f"'{text[index]}' has another unit than '{text[first]}'")
 
 
 def as_symbols(column: Column, alphabet: Alphabet) -> Array:

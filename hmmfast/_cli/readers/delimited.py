@@ -6,11 +6,11 @@ import itertools
 import re
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,10 @@ import pyarrow.csv as arrow_csv
 from hmmfast._cli import chunks
 from hmmfast._cli.messages import CommandError, counted
 from hmmfast._cli.readers.cells import Block, TableFile, as_text
-from hmmfast._cli.readers.files import NOT_TEXT, Input, blamed
+from hmmfast._cli.readers.files import NOT_TEXT, DataFile
+from hmmfast._cli.readers.hints import Hints
 from hmmfast._cli.readers.layout import find_layout
+from hmmfast._cli.readers.separators import squeezed
 
 _HEAD_LINES, _LONGEST_LINE = 500, 2**20
 _LONGEST_WAIT = 5  # seconds
@@ -29,23 +31,19 @@ _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
 class DelimitedFile(TableFile):
-    """A table as text. The arguments after the path are those of `find_layout`."""
+    """A table as text."""
 
-    def __init__(
-        self, path: Path, header: int | None, decimal: str | None, named: list[str]
-    ) -> None:
-        self.path = path
-        with blamed(path):
-            text = Input(path).text()
+    def __init__(self, file: DataFile, hints: Hints) -> None:
+        self._file, self.path = file, file.path
+        with file.open() as (stream, _):
+            text = file.text(stream)
             lines = [line for _ in range(_HEAD_LINES) if (line := text.readline(_LONGEST_LINE))]
-        if any("\0" in line for line in lines):
-            raise CommandError(path, NOT_TEXT)
         try:
-            self._layout = layout = find_layout(path, lines, header, decimal, named)
+            self._layout = layout = find_layout(self.path, lines, hints)
         except csv.Error as error:
-            raise CommandError(path, f"is not a table: {error}") from None
+            raise CommandError(self.path, f"is not a table: {error}") from None
         self.has_names, self.decimal_marks = layout.names is not None, layout.decimal_marks
-        self.names = layout.names or [str(n + 1) for n in range(layout.width)]
+        self.names = layout.names or [str(n + 1) for n in range(layout.n_columns)]
         self.first_row = layout.n_skipped + 1
         self._has_rows = any(line.strip() for line in lines[layout.n_skipped :])
         self._block_size = max(chunks.BLOCK_VALUES, 8 * sum(map(len, lines[:20])))
@@ -56,19 +54,23 @@ class DelimitedFile(TableFile):
         uneven = deque[Any]()  # the rows of another width, which Arrow passes over
         labels: list[str] = []  # the first cells of the last two rows
         next_row = self.first_row
-        with blamed(self.path), Input(self.path, work) as file:
-            for batch in self._batches(file, uneven):
+        with (
+            self._file.open(work) as (stream, show_progress),
+            closing(self._batches(stream, uneven)) as batches,
+        ):
+            for batch in batches:
                 passed = np.fromiter(self._passed_over(uneven, next_row + len(batch)), int)
                 spanned = np.arange(next_row, next_row + len(batch) + len(passed))
                 numbers, next_row = np.delete(spanned, passed - next_row), next_row + len(spanned)
                 self._check_quotes(batch, numbers)
+                self._check_trailing_cells(batch, numbers)
                 if (filled := self._filled(batch)) is not None:
                     batch, numbers = batch.filter(filled), numbers[np.asarray(filled)]
                 if len(batch):
                     last_row = numbers[-1]
                     labels = [*labels, *as_text(batch[0][-2:]).to_pylist()][-2:]
                     yield Block([batch[n] for n in columns], numbers)
-                file.show_progress()
+                show_progress()
             list(self._passed_over(uneven, np.inf))
         is_label = 0 not in columns or len(columns) > 1
         if is_label and len(set(labels)) == 2 and _TOTAL.fullmatch(labels[1]):
@@ -76,8 +78,8 @@ class DelimitedFile(TableFile):
 
     def row_of_empty_cells(self) -> int | None:
         separator, found = self._layout.separator, None
-        with blamed(self.path):
-            lines = itertools.islice(Input(self.path).text(), self._layout.n_skipped, None)
+        with self._file.open() as (stream, _):
+            lines = itertools.islice(self._file.text(stream), self._layout.n_skipped, None)
             for number, line in enumerate(lines, self.first_row):
                 if line.strip(f' \t\n"{separator}') or line.strip() == '""':
                     if found:
@@ -86,7 +88,11 @@ class DelimitedFile(TableFile):
                     found = found or number
         return None
 
-    def _batches(self, file: Input, uneven: deque[Any]) -> Iterator[Any]:
+    def _batches(self, stream: BinaryIO, uneven: deque[Any]) -> Generator[Any, None, None]:
+        if self._layout.is_aligned:
+            stream = self._file.as_utf8(stream, squeezed)
+        elif not self._file.encoding.startswith("utf-8"):
+            stream = self._file.as_utf8(stream)
         keys = [str(n) for n in range(self._layout.width)]
         reading = arrow_csv.ReadOptions(
             use_threads=False,
@@ -110,13 +116,15 @@ class DelimitedFile(TableFile):
             uneven.append(row)
             return "skip"
 
-        # A thread of Arrow's reads ahead, and may be the last to let go of `note`. For that it
-        # needs the interpreter: if that is shutting down by then, the process aborts or hangs.
+        # A thread of Arrow's reads ahead, and may be the last to let go of `note` and of the
+        # source, which holds it too. For that it needs the interpreter: if that is shutting down by
+        # then, the process aborts or hangs. The buffer keeps Python's bytes from that thread.
+        source = SimpleNamespace(read=stream.read, close=lambda: None, closed=False, note=note)
         released = SimpleQueue[Any]()
         _watcher = weakref.ref(note, released.put)
         try:
             yield from arrow_csv.open_csv(
-                file.stream,
+                pa.input_stream(pa.PythonFile(source, "r"), buffer_size=2**12),
                 reading,
                 arrow_csv.ParseOptions(**parsing, invalid_row_handler=note),
                 cells,
@@ -124,9 +132,11 @@ class DelimitedFile(TableFile):
         except pa.ArrowInvalid as error:
             if "straddl" in str(error):  # a block in which no row ends
                 raise CommandError(self.path, "a row never ends; close its quotes") from None
+            if found := re.search(r"Row #(\d+).*invalid UTF8", str(error)):
+                raise CommandError(self.path, NOT_TEXT, f"row {found[1]}") from None
             raise
         finally:
-            del note
+            del note, source
             with suppress(Empty):
                 released.get(timeout=_LONGEST_WAIT)
 
@@ -150,6 +160,12 @@ class DelimitedFile(TableFile):
                 if (index := pc.index(is_open, True).as_py()) >= 0:
                     cause = "a quoted cell runs on over what look like rows; close its quotes"
                     raise CommandError(self.path, cause, f"row {numbers[index]}")
+
+    def _check_trailing_cells(self, batch: Any, numbers: Any) -> None:
+        for column in batch.columns[len(self.names) :]:
+            if (index := pc.index(pc.not_equal(as_text(column), ""), True).as_py()) >= 0:
+                cause = f"{column[index].as_py()!r} is beyond the table's last column"
+                raise CommandError(self.path, cause, f"row {numbers[index]}")
 
     def _filled(self, batch: Any) -> Any:
         """Which rows aren't blank, or None if none is. In a lone column, "" is an empty cell."""

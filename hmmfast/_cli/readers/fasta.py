@@ -1,11 +1,9 @@
-"""FASTA and FASTQ, through dnaio."""
+"""FASTA and FASTQ."""
 
-import codecs
-import io
+import itertools
 from collections.abc import Iterator
-from pathlib import Path
+from typing import BinaryIO
 
-import dnaio
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +11,7 @@ import pyarrow.compute as pc
 from hmmfast._cli import chunks
 from hmmfast._cli.chunks import Chunk
 from hmmfast._cli.messages import CommandError
-from hmmfast._cli.readers.files import Input, blamed
+from hmmfast._cli.readers.files import DataFile
 from hmmfast._cli.symbols import alphabet_of, refusal
 from hmmfast._model.alphabet import UNKNOWN, Alphabet
 
@@ -23,8 +21,9 @@ _MOST_RECORDS = 2**15
 class Records:
     """A file of named sequences of letters."""
 
-    def __init__(self, path: Path, *, is_fastq: bool) -> None:
-        self.path, self._is_fastq = path, is_fastq
+    def __init__(self, file: DataFile, *, is_fastq: bool) -> None:
+        self.path, self._file = file.path, file
+        self._records = self._fastq if is_fastq else self._fasta
         self.columns: list[str] = []
 
     def alphabet(self) -> Alphabet:
@@ -65,52 +64,60 @@ class Records:
         titles: list[str] = []
         texts: list[str] = []
         n_letters = 0
-        with blamed(self.path), Input(self.path, work) as file:
-            for record in self._records(file):
-                text = record.sequence
+        with self._file.open(work) as (stream, show_progress):
+            for title, text in self._records(stream):
                 if titles and (n_letters + len(text) > size or len(titles) == _MOST_RECORDS):
                     yield _block(titles, texts)
                     titles, texts, n_letters = [], [], 0
-                    file.show_progress()
+                    show_progress()
                 if len(text) > size:
                     for start in range(0, len(text), size):
-                        yield _block([record.name], [text[start : start + size]], start > 0)
-                    file.show_progress()
+                        yield _block([title], [text[start : start + size]], start > 0)
+                    show_progress()
                 else:
-                    titles.append(record.name)
+                    titles.append(title)
                     texts.append(text)
                     n_letters += len(text)
             if titles:
                 yield _block(titles, texts)
 
-    def _records(self, file: Input) -> Iterator[dnaio.SequenceRecord]:
-        stream = io.BufferedReader(file.stream, 2**16)
-        if stream.peek(3).startswith(codecs.BOM_UTF8):
-            stream.read(3)
-        try:
-            if self._is_fastq:
-                yield from dnaio.FastqReader(stream)
+    def _fasta(self, stream: BinaryIO) -> Iterator[tuple[str, str]]:
+        """dnaio's reader would decode the titles by the locale."""
+        title, lines = None, list[str]()
+        for number, line in enumerate(map(str.strip, self._file.text(stream)), 1):
+            if not line or line[0] in "#;":
+                continue
+            if line[0] == ">":
+                if title is not None:
+                    yield title, "".join(lines).replace(" ", "")
+                title, lines = line[1:], []
+            elif title is None:
+                cause = f"{line[:40]!r} is no title, which starts with '>'"
+                raise CommandError(self.path, cause, f"line {number}")
             else:
-                yield from dnaio.FastaReader(stream, sequence_class=_Record)
+                lines.append(line)
+        if title is not None:
+            yield title, "".join(lines).replace(" ", "")
+
+    def _fastq(self, stream: BinaryIO) -> Iterator[tuple[str, str]]:
+        import dnaio
+
+        stream = stream if self._file.encoding == "utf-8" else self._file.as_utf8(stream)
+        try:
+            for record in dnaio.FastqReader(stream):
+                yield record.name, record.sequence
         except dnaio.FileFormatError as error:
-            if error.line and self._is_fastq and self._is_blank_from(error.line // 4 * 4):
-                return
-            place = "" if error.line is None else f"line {error.line + 1}"
-            raise CommandError(self.path, error.message, place) from None
-
-    def _is_blank_from(self, first_line: int) -> bool:
-        """dnaio takes empty lines at the end of a FASTQ file for half a record."""
-        lines = enumerate(Input(self.path).text())
-        return not any(line.strip() for n, line in lines if n >= first_line)
-
-
-class _Record:
-    """dnaio's own record refuses a title that isn't ASCII, and keeps spaces among the letters."""
-
-    __slots__ = ("name", "sequence")
-
-    def __init__(self, name: str, sequence: str, _: None) -> None:
-        self.name, self.sequence = name, sequence.replace(" ", "")
+            if error.line is None:
+                raise CommandError(self.path, error.message) from None
+            with self._file.open() as (again, _):
+                lines = map(str.strip, self._file.text(again))
+                own = list(itertools.islice(lines, first := error.line // 4 * 4, first + 4))
+                if not any(own) and not any(lines):
+                    return  # dnaio takes empty lines at the end for half a record
+            cause = error.message
+            if own[0].startswith("@") and "".join(own[2:3]).isalpha():
+                cause = "this record is wrapped; give each four lines, as `seqtk seq -l0` does"
+            raise CommandError(self.path, cause, f"line {error.line + 1}") from None
 
 
 def _block(titles: list[str], texts: list[str], continues: bool = False) -> Chunk:

@@ -1,82 +1,79 @@
-"""Sentences to tag: CoNLL-U, through conllu, or text with a sentence a line."""
+"""Sentences to tag: CoNLL-U, or text with a sentence a line."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Container, Iterator
-from pathlib import Path
-from typing import Any
-
-import conllu
-from conllu.exceptions import ParseException
+from typing import NamedTuple
 
 from hmmfast._cli.messages import CommandError
-from hmmfast._cli.readers.files import NOT_TEXT, Input, bare_name, blamed
+from hmmfast._cli.readers.files import NOT_TEXT, DataFile, bare_name
 
-_FIELDS = conllu.parser.DEFAULT_FIELDS
-_TOKEN_LINE = re.compile(r"\d[-.\d]*(\t[^\t]*){9}")
-# Only the number is parsed, so that the rest is written back as it came.
-_AS_TEXT: dict[str, Any] = {field: lambda line, n: line[n] for field in _FIELDS[1:]}
+#: The places of CoNLL-U's fields in a line.
+FORM, TAG_FIELDS = 1, {"upos": 3, "xpos": 4}
+_TOKEN_LINE = re.compile(r"[0-9]+([-.][0-9]+)?(\t[^\t]*){9}")
 
 
-def is_conllu(path: Path) -> bool:
+class Sentence(NamedTuple):
+    """A sentence as CoNLL-U's lines, split into fields, so that it is written back as it came."""
+
+    first_line: int
+    lines: list[list[str]]
+    #: The lines that take a tag: not comments, multiword ranges, nor empty nodes.
+    words: list[list[str]]
+
+    def as_conllu(self) -> str:
+        """The lines, and the empty one that ends them."""
+        return "\n".join(map("\t".join, self.lines)) + "\n\n"
+
+
+def is_conllu(file: DataFile) -> bool:
     """By the file's name, or else by its first line that is no comment."""
-    if bare_name(path).suffix.lower() in (".conllu", ".conll"):
+    if bare_name(file.path).suffix.lower() in (".conllu", ".conll"):
         return True
-    first = next((line for _, line in _lines(path, None) if line and line[0] != "#"), "")
-    return bool(_TOKEN_LINE.fullmatch(first))
+    lines = (line.strip() for _, line in _lines(file, None))
+    return bool(_TOKEN_LINE.fullmatch(next((s for s in lines if s and s[0] != "#"), "")))
 
 
-def _lines(path: Path, work: str | None) -> Iterator[tuple[int, str]]:
-    with blamed(path), Input(path, work) as file:
-        for number, line in enumerate(file.text(), 1):
+def _lines(file: DataFile, work: str | None) -> Iterator[tuple[int, str]]:
+    with file.open(work) as (stream, show_progress):
+        for number, line in enumerate(file.text(stream), 1):
             if "\0" in line:
-                raise CommandError(path, NOT_TEXT)
+                raise CommandError(file.path, NOT_TEXT)
             if number % 4096 == 0:
-                file.show_progress()
-            yield number, line.strip()
+                show_progress()
+            yield number, line
 
 
-def treebank(path: Path, work: str) -> Iterator[tuple[int, conllu.TokenList]]:
-    """Each sentence, after the number of its first line."""
-    lines: list[str] = []
-    first = 0
-    for number, line in _lines(path, work):
-        if line and line[0] != "#" and not _TOKEN_LINE.fullmatch(line):
-            cause = f"{line[:40]!r} is not CoNLL-U, which has ten fields between tabs"
-            raise CommandError(path, cause, f"line {number}")
-        if line:
-            first = first if lines else number
-            lines.append(line)
-        elif lines:
-            yield first, _parsed(path, first, lines)
-            lines = []
-    if lines:
-        yield first, _parsed(path, first, lines)
+def treebank(file: DataFile, work: str) -> Iterator[Sentence]:
+    """The sentences of a CoNLL-U file."""
+    for is_blank, group in itertools.groupby(_lines(file, work), lambda item: item[1].isspace()):
+        if is_blank:
+            continue
+        numbered = list(group)
+        lines = [_fields(file, number, line) for number, line in numbered]
+        words = [fields for fields in lines if fields[0].isdecimal()]
+        if [int(word[0]) for word in words] != list(range(1, len(words) + 1)):
+            cause = "its words aren't numbered from 1 up; is an empty line missing or out of place?"
+            raise CommandError(file.path, cause, f"sentence at line {numbered[0][0]}")
+        yield Sentence(numbered[0][0], lines, words)
 
 
-def _parsed(path: Path, first: int, lines: list[str]) -> conllu.TokenList:
-    try:
-        tokens = conllu.parse_token_and_metadata("\n".join(lines), field_parsers=_AS_TEXT)
-    except ParseException as error:
-        raise CommandError(path, str(error), f"sentence at line {first}") from None
-    if [token["id"] for token in words(tokens)] != list(range(1, len(words(tokens)) + 1)):
-        cause = "its words aren't numbered from 1 up; is an empty line missing or out of place?"
-        raise CommandError(path, cause, f"sentence at line {first}")
-    return tokens
+def _fields(file: DataFile, number: int, line: str) -> list[str]:
+    if (stripped := line.strip()).startswith("#"):
+        return [line.lstrip().removesuffix("\n")]
+    if not _TOKEN_LINE.fullmatch(stripped):
+        cause = f"{stripped[:40]!r} is not CoNLL-U, which has ten fields between tabs"
+        raise CommandError(file.path, cause, f"line {number}")
+    return stripped.split("\t")
 
 
-def words(sentence: conllu.TokenList) -> list[conllu.Token]:
-    """The tokens that take a tag: not multiword ranges, nor empty nodes."""
-    return [token for token in sentence if type(token["id"]) is int]
-
-
-def plain_text(path: Path, work: str, known: Container[str]) -> Iterator[conllu.TokenList]:
+def plain_text(file: DataFile, work: str, known: Container[str]) -> Iterator[Sentence]:
     """Each line's words. Punctuation at a word's ends comes off, unless the word is `known`."""
-    blank = dict.fromkeys(_FIELDS, "_")
-    for _, line in _lines(path, work):
+    for number, line in _lines(file, work):
         if forms := [part for word in line.split() for part in _peeled(word, known)]:
-            tokens = [conllu.Token(blank, id=n, form=form) for n, form in enumerate(forms, 1)]
-            yield conllu.TokenList(tokens, conllu.Metadata(text=line))
+            words = [[str(n), form, *"_" * 8] for n, form in enumerate(forms, 1)]
+            yield Sentence(number, [[f"# text = {line.strip()}"], *words], words)
 
 
 def spelling(word: str, known: Container[str]) -> str:
