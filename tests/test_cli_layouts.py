@@ -85,6 +85,7 @@ def test_a_guess_that_changes_the_meaning_is_said(run, content, note):
         ("x,y\n#DIV/0!,1\n" + rows("{},{}"), "row 2, column 'x': '#DIV/0!' is not a number"),
         ("x\n#REF!\n1.5\n2.5\n", "row 2, column 'x': '#REF!' is not a number"),
         ("#DIV/0!,1\n" + rows("{},{}"), "row 1, column '1': '#DIV/0!' is not a number"),
+        ("x,y\n(1.5),(2)\n" + rows("{},{}"), "row 2, column 'x': '(1.5)' is not a number"),
         ("x,y\n1.5,oops\n" + rows("{},{}"), "row 2, column 'y': 'oops' is not a number"),
     ],
 )

@@ -28,7 +28,8 @@ def find_header(path: Path, rows: Rows, width: int, hints: Hints) -> Header:
 
     def is_value(cell: str) -> bool:
         is_absent = cell in NO_NUMBER or _FAILED_FORMULA.fullmatch(cell)
-        return bool(is_absent) or is_number(cell) or code(cell) != UNKNOWN
+        # An accountant's (5) or 5- is data too, so that it is refused for what it is.
+        return bool(is_absent) or is_number(cell.strip("()-")) or code(cell) != UNKNOWN
 
     def holds_values(cells: tuple[str, ...]) -> bool:
         filled = [cell for cell in cells if cell not in NO_NUMBER]
