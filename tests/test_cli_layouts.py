@@ -40,6 +40,10 @@ LAYOUTS = {
     "bars in cells": ("protein,x,y\n" + rows("sp|P6990{n}|HBA,{},{}"), ["x", "y"]),
     "bars in cells, no header": (rows("sp|P6990{n}|HBA,{},{}"), ["2", "3"]),
     "semicolons in cells": ("x,y,note\n" + rows('{},{},"ok; checked"'), ["x", "y"]),
+    "tabs around an empty column": (rows("{}\t\t{}"), ["1", "3"]),
+    "spaces in cells between tabs": (rows("trial 7\t{}\t{}"), ["2", "3"]),
+    "decimal commas after text": (rows("a;b;c;d;{};{:.1f}").replace(".", ","), ["5", "6"]),
+    "aligned decimal commas": (savetxt("%10.4f").replace(".", ","), None),
     "commas in cells": ("x;y;note\n" + rows("{};{};a, b, c, d"), ["x", "y"]),
     "yfinance": (YFINANCE, ["Close", "Open"]),
     "yfinance, two tickers": (
@@ -119,9 +123,9 @@ def test_a_lone_column_may_hold_a_separator(run):
 
 def test_an_empty_cell_between_single_spaces(run):
     model = gaussian()
-    write("d.txt", "x y z\n1.5  3\n2.5 1 3\n0.5 2 3\n")
+    write("d.txt", "x y z\n2.5 1 3\n0.5 2 3\n1.5  3\n")
     assert run("score d.txt -m m.json").scores == expected(
-        model, d=[[1.5, np.nan], [2.5, 1], [0.5, 2]]
+        model, d=[[2.5, 1], [0.5, 2], [1.5, np.nan]]
     )
 
 

@@ -49,6 +49,8 @@ def split(path: Path, lines: list[str], hints: Hints) -> Split:
     if not hints.separator:
         lone = _split_at(_NONE, lines)
         splits = [each for each in splits if _is_plausible(each, hints)]
+        if splits and splits[0].separator == "\t":  # as white space, tabs would lose empty cells
+            splits = [each for each in splits if each.separator != " "]
         if not splits or any(map(hints.is_named_by, lone.rows[:1])):
             splits.append(lone)
     return max(splits, key=lambda each: _merit(each, hints))
@@ -76,10 +78,12 @@ def _is_plausible(split: Split, hints: Hints) -> bool:
     return has_columns and not re.search(r"[;|]|, ", " ".join(split.last))
 
 
-def _merit(split: Split, hints: Hints) -> tuple[bool, int, float]:
+def _merit(split: Split, hints: Hints) -> tuple[bool, int, int, bool]:
     """A character that is only within the cells leaves the header out of its run of even rows."""
     widths = {split.width, max(2, split.width - 1), split.width + 1}
     are_even = (len(row) in widths for row in split.rows if any(row) and row[0][:2] != "# ")
     run = max((sum(group) for _, group in itertools.groupby(are_even)), default=0)
     is_named = any(hints.is_named_by(row) for row in split.rows if len(row) in widths)
-    return is_named, run, sum(map(is_number, split.last)) / max(1, split.width)
+    cells = [cell for row in split.rows[-20:] if len(row) == split.width for cell in row]
+    are_numbers = list(map(is_number, cells))
+    return is_named, run, sum(are_numbers), all(are_numbers)
