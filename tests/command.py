@@ -11,7 +11,7 @@ import pytest
 from hmmfast import hmm
 from hmmfast._cli.main import main
 
-for _name in ("conllu", "dnaio", "matplotlib", "pyarrow", "tqdm"):
+for _name in ("charset_normalizer", "dnaio", "matplotlib", "pyarrow", "tqdm"):
     pytest.importorskip(_name)
 
 

@@ -62,6 +62,8 @@ def _states(text: str) -> range:
 
 
 def _time_column(text: str) -> list[str]:
+    if text.strip().lower() in ("", "none"):
+        return []
     if len(names := text.split(",")) > 2:
         raise argparse.ArgumentTypeError(f"{text!r} is neither one column nor START,END")
     return names

@@ -10,8 +10,8 @@ import numpy as np
 from hmmfast._cli.chunks import Chunk, LongSequence, has_gaps, whole_sequences
 from hmmfast._cli.loading import Loaded
 from hmmfast._cli.messages import CommandError, listed, say
+from hmmfast._cli.readers.hints import folded
 from hmmfast._cli.readers.known import Known, Reading
-from hmmfast._cli.readers.layout import folded
 from hmmfast._cli.readers.source import open_source
 from hmmfast._cli.readers.table import Table
 from hmmfast._inference.batch import Array

@@ -15,7 +15,7 @@ from hmmfast._cli.messages import CommandError
 from hmmfast._cli.readers.cells import CellError
 from hmmfast._cli.readers.times import Times
 from hmmfast._inference.batch import Array, Batch
-from hmmfast._model.json_file import replacing
+from hmmfast._model.replacing import replacing
 from hmmfast.plot import _columns, _states
 from hmmfast.plot._timeline import timeline
 

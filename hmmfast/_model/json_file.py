@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from hmmfast._model.decompressing import decompressed
-from hmmfast._model.replacing import replacing as replacing
+from hmmfast._model.replacing import FilePath as FilePath
+from hmmfast._model.replacing import replacing
 
 FORMAT = 2
 MAX_BYTES = 256 << 20
 #: Text that a model may carry, as attributes such as ``columns_``. All but one are lists.
 LABELS = ("columns", "alphabet", "sequence_column", "time_column")
 
-FilePath = str | os.PathLike[str]
 Document = dict[str, Any]
 
 _TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB for a model file"

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hmmfast._cli.readers.cells import (
+    NO_NUMBER,
     CellError,
     Column,
     as_numbers,
@@ -15,7 +16,6 @@ from hmmfast._cli.readers.cells import (
     is_numeric,
 )
 from hmmfast._inference.batch import Array
-from hmmfast._model.alphabet import NO_VALUE
 
 CHROMOSOME_NAME = re.compile(r"#?(chr|chrom|chromosome|contig|seqnames)")
 SEQUENCE_NAME = re.compile(
@@ -51,14 +51,14 @@ def kind(column: Column) -> str:
         is_empty = pc.all(pc.is_null(column, nan_is_null=True)).as_py()
         return "empty" if is_empty else "numbers"
     text = as_text(column)
-    text = text.filter(pc.invert(pc.is_in(text, pa.array(NO_VALUE))))
+    text = text.filter(pc.invert(pc.is_in(text, pa.array(NO_NUMBER))))
     cells = text[:: max(1, len(text) // _SAMPLE)].to_pylist()
     if not cells:
         return "empty"
     if pa.types.is_temporal(column.type) or all(map(_DATE.fullmatch, cells)):
         return "dates"
-    # A few bad cells, or a unit after each number, are errors to report, not a reason to drop it.
-    has_number = (is_number(cell.strip("$€£% ")) for cell in cells)
+    # A few bad cells are errors to report, not a reason to drop it.
+    has_number = (is_number(cell) for cell in cells)
     return "numbers" if 2 * sum(has_number) >= len(cells) else "text"
 
 

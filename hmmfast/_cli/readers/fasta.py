@@ -34,12 +34,8 @@ class Records:
         letters = {chr(byte): int(counts[byte]) for byte in counts.nonzero()[0]}
         return alphabet_of(letters, is_fasta=True)
 
-    def read(
-        self, work: str, alphabet: Alphabet | None, *, counts: bool = False
-    ) -> Iterator[Chunk]:
+    def read(self, work: str, alphabet: Alphabet) -> Iterator[Chunk]:
         """The records as symbols."""
-        if alphabet is None:
-            raise CommandError(self.path, "holds letters, which only a categorical model can emit")
         codes = np.array([alphabet.code(chr(byte)) for byte in range(256)], alphabet.dtype)
         n_before = 0  # the letters of the block's first record that came in earlier blocks
         for block in self._letters(work):

@@ -8,7 +8,6 @@ from hmmfast._cli.messages import CommandError, counted, say
 from hmmfast._cli.readers.cells import MARKS, is_number, marks_in_use
 from hmmfast._cli.readers.headers import find_header
 from hmmfast._cli.readers.hints import Hints
-from hmmfast._cli.readers.hints import folded as folded
 from hmmfast._cli.readers.separators import Rows, split
 
 

@@ -13,8 +13,8 @@ from hmmfast._cli.messages import CommandError, counted, listed, say
 from hmmfast._cli.readers import clues, order
 from hmmfast._cli.readers.cells import MARKS, Column, TableFile, as_text
 from hmmfast._cli.readers.files import blamed
+from hmmfast._cli.readers.hints import folded
 from hmmfast._cli.readers.known import Known
-from hmmfast._cli.readers.layout import folded
 
 
 class Roles:
@@ -35,8 +35,7 @@ class Roles:
         #: The time column, or the two of intervals, where it is not a guess.
         self.times: list[int] | None = None
         if args.time_column is not None:
-            is_none = [*map(folded, args.time_column)] in ([""], ["none"])
-            self.times = [] if is_none else [*map(self.find, args.time_column)]
+            self.times = [*map(self.find, args.time_column)]
         elif known.time_column:
             self.times = self._remembered(list(known.time_column), "time column")
         self.sequence = self._sequence_column(args, known)

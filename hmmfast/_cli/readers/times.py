@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hmmfast._cli.messages import CommandError
-from hmmfast._cli.readers.cells import CellError, Column, as_numbers, as_text, is_numeric
+from hmmfast._cli.readers.cells import NO_NUMBER, CellError, Column, as_numbers, as_text, is_numeric
 from hmmfast._inference.batch import Array
-from hmmfast._model.alphabet import NO_VALUE
 
 _NUMBERS, _ISO, _ISO_WITH_ZONE, _TYPED = "numbers", "ISO", "ISO with a zone", "typed"
 _DAYS = [
@@ -38,7 +37,7 @@ def _parsed(text: Column, form: str, marks: str) -> Array:
     """With NaN or NaT for what has no value. Any other cell that is not in the form raises."""
     if form == _NUMBERS:
         return as_numbers(text, marks)
-    text = pc.if_else(pc.is_in(text, pa.array(NO_VALUE)), None, text)
+    text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
     if form in (_ISO, _ISO_WITH_ZONE):
         stamps = text.cast(pa.timestamp("ns", "UTC" if form == _ISO_WITH_ZONE else None))
     else:
@@ -62,7 +61,7 @@ class Clock:
                 self.forms = [_TYPED]
                 return
             text = as_text(cells)
-            first = text.filter(pc.invert(pc.is_in(text, pa.array(NO_VALUE))))[:1]
+            first = text.filter(pc.invert(pc.is_in(text, pa.array(NO_NUMBER))))[:1]
             self.forms = [form for form in self.forms if self._fits(first, form)] or [_ISO]
             self.forms = [form for form in self.forms if self._fits(text, form)] or self.forms
             short = [form for form in self.forms if "%y" in form]
