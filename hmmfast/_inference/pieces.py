@@ -1,7 +1,7 @@
 """Long sequences, cut into pieces that run side by side.
 
-A filter forgets where it started. So each piece begins a margin early, from a guess, and a pass
-back begins a margin late. That is never taken on trust: neighbours report what they believe at
+A filter forgets where it started. So each piece begins early, from a guess, and warms up; and a
+backward pass begins late. That is never taken on trust: neighbours report what they believe at
 their seam, and pieces that disagree are joined and run again. A chain that does not forget ends
 up as one piece. Nothing here depends on the number of threads.
 """
@@ -22,11 +22,37 @@ Integers = NDArray[np.int64]
 # The columns of a table of pieces. A piece answers for its steps from START to STOP.
 SEQUENCE, START, STOP, LEAD, TRAIL = range(5)
 
-ALWAYS_WHOLE = 512
+#: How far apart two records of a seam may be. This alone bears on the results.
 _AGREEMENT = 1e-12
-_MAX_REPAIRS = 6
 _TWO_PASS = ("smooth", "count", "decode", "sample")
 _MAX_PLUS = ("decode", "best_score", "best_prefixes")
+
+# What is worth cutting: a sequence of so many steps and cycles, and over this share of its batch.
+ALWAYS_WHOLE = 512
+_LEAST_CYCLES = 250_000
+_FAIR_SHARE = 1 / 32
+
+# Probing for the warm-up. With two warm-ups each, four places fill the widest lanes.
+_N_PLACES = 4
+_WIDER = 1.5  # the second warm-up over the first
+_PROBE_BUDGET = 0.09  # the last probe's, as a share of a serial run; with the others, about 0.2
+_FIRST_WARM_UPS = 24, 64  # the range of the first probe's
+_GROWTH, _MOST_GROWTH = 2.2, 6  # from one probe to the next: with nothing to go by, and at most
+_TELLING_GAP, _CERTAIN_GAP = 0.3, 1e-5  # below these, the warm-up can be guessed, and trusted
+_SAFETY = 1.25
+_MAX_PLUS_DELAY = 5  # how much later all best paths meet than distributions do
+
+# The pieces. Sixteen fill the widest lanes of two cores, and two give each core a run of its own.
+_N_SIDE_BY_SIDE = 16
+_MOST_ONE_PASS_PIECES = 128
+_ONE_PASS_WARM_UPS, _TWO_PASS_WARM_UPS, _FEWEST_WARM_UPS = 32, 16, 5  # a piece's length, in those
+_LEAST_LATTICE, _CACHED_LATTICE = 1 << 13, 3 << 16  # a piece's steps times the states
+_MOST_PIECES, _MOST_SEAM_STATES = 1 << 14, 1 << 19  # so that the seams' records fit in memory
+_TWO_PASS_EXTRA = 1.4  # both passes go through a piece's trail, but only one through its lead
+_SPARE_WARM_UP = 1 / 64  # of a piece: more than the probes ask for is taken if it is this cheap
+_LONGEST_WARM_UP = 0.3  # of a sequence that is cut in two
+_COUNTS_WITH_MANY_SEAMS = 1000  # warm-ups in all; one bad seam of many makes a count start again
+_MAX_REPAIRS = 6
 
 
 def _kept_steps(n_states: int) -> int:
@@ -34,17 +60,26 @@ def _kept_steps(n_states: int) -> int:
     return (1 << 19 if n_states >= 128 else 1 << 17) // n_states
 
 
+def _lanes_cost(task: str, n_states: int) -> float:
+    """About the time for a step of eight pieces in lanes, over that for a step of one alone."""
+    return min(max(n_states / 3, 3), 6.5 if task in _MAX_PLUS else 4.5)
+
+
 def longest_whole(request: Request) -> int:
     """The length up to which cutting a sequence gains nothing."""
+    batch = request.batch
     if request.chain is None or request.task in ("decode_literally", "enumerate"):
-        return request.batch.longest
+        return batch.longest
     if request.chain.is_left_to_right():
-        return request.batch.longest
-    cycles_a_step = 40 + request.chain.n_nonzero // 6 + request.batch.n_features * 2
-    fair_share = request.batch.n_rows // 32
+        return batch.longest
+    cycles_per_step = 40 + request.chain.n_nonzero // 6 + batch.n_features * 2
+    least, most = max(ALWAYS_WHOLE, _LEAST_CYCLES // cycles_per_step), batch.n_rows * _FAIR_SHARE
     if request.task in _TWO_PASS:
-        fair_share = min(fair_share, _kept_steps(request.chain.n_states))
-    return max(ALWAYS_WHOLE, 250_000 // cycles_a_step, fair_share)
+        most = min(most, _kept_steps(request.chain.n_states))
+    # Those that are left whole run by themselves, and so have to be even too.
+    if batch.longest > most > least and len(batch.lengths) > 1:
+        most = min(most, batch.lengths.sum(where=batch.lengths <= most) * _FAIR_SHARE)
+    return int(max(least, most))
 
 
 def _run(request: Request, pieces: Integers) -> tuple[Floats, Floats | None, Floats]:
@@ -53,62 +88,105 @@ def _run(request: Request, pieces: Integers) -> tuple[Floats, Floats | None, Flo
     return log_prob, statistics, seams
 
 
-def _find_margin(request: Request, long: Integers, n_states: int) -> int | None:
-    """Try ever longer margins at a few places, for no more than a fifth of a serial run's time."""
-    most = 0.09 * request.batch.longest / min(max(n_states / 8, 3), 4)
-    probe = replace(request, task="best_score" if request.task in _MAX_PLUS else "score")
-    n_places = 4  # with two margins each, they fill the widest lanes
-    sequences = [long.item(i * len(long) // n_places) for i in range(n_places)]
+def _probe(request: Request, long: Integers, warm_up: int) -> float:
+    """The widest gap, at a few places, between the priors after this warm-up and a wider one."""
+    wider = int(warm_up * _WIDER)
+    sequences = [long.item(i * len(long) // _N_PLACES) for i in range(_N_PLACES)]
     lengths = request.batch.lengths[sequences].tolist()
-    margin = int(min(max(most / 200, 24), 64))  # generous where a second try would cost more
-    while margin <= most:
-        wider = margin * 3 // 2
-        # At the first place, the wider margin reaches back to the sequence's true start.
-        steps = [min(max(n * i // n_places, wider), n - 1) for i, n in enumerate(lengths)]
-        pieces = [
-            (sequence, step, step, lead, 1)
-            for lead in (margin, wider)
-            for sequence, step in zip(sequences, steps, strict=True)
-        ]
-        seams = _run(probe, np.array(pieces))[2]
-        gap = max(_runtime.kernels.seam_gaps(seams[:n_places, 0], seams[n_places:, 0]).tolist())
-        if gap <= _AGREEMENT:
-            return wider
-        # The gap shrinks geometrically.
-        growth = 1.25 * math.log(_AGREEMENT) / math.log(gap) if gap < 0.01 else 2.2
-        if gap < 1e-5:  # near enough to tell
-            return max(math.ceil(margin * growth), wider)
-        margin = math.ceil(margin * min(growth, 6))
-    return None
+    # At the first place, the wider one reaches back to the sequence's true start.
+    steps = [min(max(n * i // _N_PLACES, wider), n - 1) for i, n in enumerate(lengths)]
+    pieces = [
+        (sequence, step, step, lead, 1)
+        for lead in (warm_up, wider)
+        for sequence, step in zip(sequences, steps, strict=True)
+    ]
+    seams = _run(request, np.array(pieces))[2]
+    gaps = _runtime.kernels.seam_gaps(seams[:_N_PLACES, 0], seams[_N_PLACES:, 0])
+    return float(max(gaps.tolist()))
+
+
+def _guess_warm_up(request: Request) -> float:
+    """From the likeliest move of a full matrix. Any other chain may never forget."""
+    chain = request.chain
+    assert chain is not None
+    is_matrix = chain.entries is None and chain.moves is None and not chain.has_jumps
+    if not is_matrix or chain.n_nonzero < chain.n_states**2:
+        return math.inf
+    with np.errstate(all="ignore"):
+        rows = chain.values.reshape(chain.n_states, -1)
+        rows = np.exp(rows - rows.max(axis=1, keepdims=True)) if chain.log else rows
+        steps = math.log(_AGREEMENT) / np.log((rows.max(axis=1) / rows.sum(axis=1)).max())
+    return abs(float(steps)) * (_MAX_PLUS_DELAY if request.task in _MAX_PLUS else _SAFETY)
+
+
+def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None:
+    """Try ever longer ones. The gap shrinks geometrically, so the last need not be tried."""
+    longest = request.batch.longest
+    most = _PROBE_BUDGET * longest / _lanes_cost(request.task, n_states)
+    probe = replace(request, task="best_score" if request.task in _MAX_PLUS else "score")
+    # It is generous where a second try would cost more.
+    warm_up = int(min(max(most / 200, _FIRST_WARM_UPS[0]), _FIRST_WARM_UPS[1]))
+    needed, last_warm_up, last_gap = None, 0, 1.0
+    while warm_up <= most:
+        if (gap := _probe(probe, long, warm_up)) <= _AGREEMENT:
+            return int(warm_up * _WIDER)
+        needed, growth = None, _GROWTH
+        if gap < min(_TELLING_GAP, last_gap):
+            rate = min(
+                -math.log(gap) / warm_up, math.log(last_gap / gap) / (warm_up - last_warm_up)
+            )
+            enough = _SAFETY * (warm_up + math.log(gap / _AGREEMENT) / rate)
+            needed = math.ceil(max(enough, warm_up * _WIDER))
+            growth = min(needed / warm_up, _MOST_GROWTH)
+        if needed and gap < _CERTAIN_GAP:
+            break
+        last_warm_up, last_gap, warm_up = warm_up, gap, math.ceil(warm_up * growth)
+    if needed is None and last_warm_up < (guess := _guess_warm_up(request)) < longest / 4:
+        return math.ceil(guess)
+    return needed
+
+
+def _piece_size(task: str, total: int, warm_up: int, n_states: int) -> int:
+    """For sequences of so many steps in all."""
+    size = max(_ONE_PASS_WARM_UPS * warm_up, total // _MOST_ONE_PASS_PIECES)
+    if task in _TWO_PASS:
+        cached = min(_kept_steps(n_states), _CACHED_LATTICE // n_states) - 2 * warm_up
+        size = min(max(_TWO_PASS_WARM_UPS * warm_up, _LEAST_LATTICE // n_states), cached)
+        most_pieces = min(_MOST_PIECES, _MOST_SEAM_STATES // n_states + 1)
+        size = max(size, _FEWEST_WARM_UPS * warm_up, total // most_pieces)
+    n_rounds = math.ceil(total / (_N_SIDE_BY_SIDE * size))
+    size = math.ceil(total / (_N_SIDE_BY_SIDE * n_rounds))
+    extra = _TWO_PASS_EXTRA * warm_up if task in _TWO_PASS else warm_up
+    if n_rounds * (size + extra) * _lanes_cost(task, n_states) < total / 2 + warm_up:
+        return size
+    return math.ceil(total / 2) if warm_up < _LONGEST_WARM_UP * total else total
 
 
 def _cut(request: Request, long: Integers, n_states: int) -> Integers:
-    lengths = request.batch.lengths[long]
+    task, lengths = request.task, request.batch.lengths[long]
     total = size = int(lengths.sum())
-    margin = _find_margin(request, long, n_states) or 0
-    if request.task == "sample":  # drawn paths meet later than distributions do
+    warm_up = _find_warm_up(request, long, n_states) or 0
+    if task == "sample":  # drawn paths meet later than distributions do
         assert request.output is not None
-        margin *= 1 + n_states // 8 + request.output.shape[1].bit_length() // 2
-    elif request.task == "count" and total > 1000 * margin:  # one bad seam of many redoes them all
-        margin = margin * 3 // 2
-    if margin:
-        size = max(32 * margin, total // 128)
-        if request.task in _TWO_PASS:
-            # A lattice had best stay in cache. The seams' records have to fit in memory too.
-            roomy = min(_kept_steps(n_states), (3 << 16) // n_states) - 2 * margin
-            size = min(max(16 * margin, (1 << 13) // n_states), roomy)
-            size = max(size, 5 * margin, total // min(1 << 14, (1 << 19) // n_states + 1))
-        # Sixteen pieces fill the widest lanes of two cores.
-        size = max(-(-total // (16 * -(-total // (16 * size)))), margin)
+        warm_up *= 1 + n_states // 8 + request.output.shape[1].bit_length() // 2
+    elif task == "count" and total > _COUNTS_WITH_MANY_SEAMS * warm_up:
+        warm_up = int(warm_up * _WIDER)
+    if warm_up:
+        size = _piece_size(task, total, warm_up, n_states)
     counts = -(-lengths // size)
     pieces = np.empty((counts.sum(), 5), np.int64)
     number = np.arange(len(pieces)) - (counts.cumsum() - counts).repeat(counts)
     lengths, parts = lengths.repeat(counts), counts.repeat(counts)
     pieces[:, SEQUENCE] = long.repeat(counts)
     pieces[:, START], pieces[:, STOP] = number * lengths // parts, (number + 1) * lengths // parts
-    pieces[:, LEAD:] = max(margin, size // 64)  # more than the probes asked for, if that is cheap
-    if request.task not in _TWO_PASS:
+    spare = int(size * _SPARE_WARM_UP)
+    pieces[:, LEAD:] = max(warm_up, spare)
+    if task == "decode":  # one path meets the best sooner than all the states' paths do
+        pieces[:, TRAIL] = max(warm_up // 2, spare, _FIRST_WARM_UPS[0])
+    elif task not in _TWO_PASS:
         pieces[:, TRAIL] = 1
+        if len(long) == 1 and len(pieces) == 2:  # the first needs no warm-up, and so takes more
+            pieces[0, STOP] = pieces[1, START] = (total + warm_up) // 2
     return pieces
 
 
