@@ -1,6 +1,7 @@
 """Fits with inputs, lags, stays or times end at the optimum, however they are asked for."""
 
 import pickle
+import warnings
 from functools import cache
 
 import numpy as np
@@ -13,7 +14,7 @@ from test_pickles import private_modules
 
 import hmmfast
 from hmmfast import HMM
-from hmmfast.emissions import Normal
+from hmmfast.emissions import Gamma, Normal, StudentT
 from hmmfast.transitions import Logit
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*n_iter=3")
@@ -175,3 +176,18 @@ def test_fixed_entries_stay_and_the_others_are_optimal(name):
     assert model.n_parameters_ == free.n_parameters_ - given[entries].size
     assert model.log_likelihood_ > setup.score(table)
     Surface(model, table, {}, setup.start == "stationary", {key: given == given}).check()
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"), [(Gamma, 10), (Gamma, 25), (StudentT, 9), (StudentT, 18), (Normal, 18)]
+)
+def test_a_line_through_a_few_rows_is_avoided_or_called_a_collapse(family, seed):
+    rng, n = np.random.default_rng(seed), (30, 60)[seed % 3]
+    x = rng.normal(size=n)
+    mean = np.exp(0.3 + np.arange(n) // 15 % 2 + 0.4 * x)
+    X = {"y": rng.gamma(mean**2 / 0.25, 0.25 / mean), "x": x}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = HMM(3, family(inputs="x"), n_init=2).fit(X)
+    has_warned = any("collapsed" in str(warning.message) for warning in caught)
+    assert has_warned == (model.predict_proba(X).sum(axis=0).min() < 6)

@@ -26,8 +26,6 @@ class GaussianRegression(Regression):
 
     base: Any
     is_linear = True
-    n_rows: Any = None
-    per_model = (*Regression.per_model, "n_rows")
 
     @property
     def _spread(self) -> str:
@@ -138,7 +136,6 @@ class GaussianRegression(Regression):
             data_unit=np.sqrt(np.maximum(residuals.variance, floor)),
             variance_floor=np.minimum(floor, np.maximum(y.variance_floor, 1e-290)),
             n_distinct=y.n_distinct,
-            n_rows=sample.sizes,
         )
 
     def guess(self, sample: Sample) -> dict[str, Any]:
@@ -231,9 +228,8 @@ class GaussianRegression(Regression):
         if self.base.has_matrices:
             found |= _covariance.is_singular(getattr(self, self._spread))
         if 1 not in self.common_axes(self._spread):
-            n_own = np.count_nonzero(~self._is_shared & self.estimated_regressors())
-            least = 2 * (n_own + (self.n_responses if self.base.has_matrices else 1))
-            found |= (visits < least) & (self.n_rows >= least * visits.shape[1])[:, None]
+            n_spreads = self.n_responses if self.base.has_matrices else 1
+            found |= self._has_too_few_rows(visits, n_spreads)
         return found
 
     def _spread_gradient(self, scatter: Floats, count: Floats) -> Floats:

@@ -280,6 +280,14 @@ class GeneralisedRegression(Regression):
         """Clusters are made of the outcomes, and so separate them: a step goes only so far."""
         return self.maximize(sums) if step == 0 or self._link.name != "logit" else self
 
+    def collapsed(self, visits: Floats) -> Mask | None:
+        spreads = [name for name in self.collapsing if self.held.get(name) is not True]
+        if not spreads or (found := super().collapsed(visits)) is None:
+            return None
+        if any(name not in self.shared for name in spreads):
+            found |= self._has_too_few_rows(visits)
+        return found
+
     def limits(self) -> dict[str, tuple[Any, Any]]:
         if self.centre is None:
             return {}

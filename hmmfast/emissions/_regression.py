@@ -36,7 +36,9 @@ class Regression(Family):
     #: See `coefficients.scales`.
     centre: Any = None
     root: Any = None
-    per_model: ClassVar[tuple[str, ...]] = (*Family.per_model, "centre", "root")
+    #: The rows in each group of the sample that training started from.
+    n_rows: Any = None
+    per_model: ClassVar[tuple[str, ...]] = (*Family.per_model, "centre", "root", "n_rows")
 
     def __init__(
         self,
@@ -317,7 +319,17 @@ class Regression(Family):
 
     def _scaled(self, sample: Sample) -> Self:
         y, x = self.blocks(sample.x)
-        return self.replace(**coefficients.scales(x, self._is_used(y), sample.bounds))
+        scales = coefficients.scales(x, self._is_used(y), sample.bounds)
+        return self.replace(**scales, n_rows=sample.sizes)
+
+    def _has_too_few_rows(self, visits: Floats, n_spreads: int = 1) -> Mask:
+        """Which (M, K) states could fit their rows almost exactly, where the data have enough.
+
+        A state needs two rows for each coefficient and each spread that it does not share.
+        """
+        least = 2 * (np.count_nonzero(~self._is_shared & self.estimated_regressors()) + n_spreads)
+        found: Mask = (visits < least) & (self.n_rows >= least * visits.shape[1])[:, None]
+        return found
 
     def _centred_regressors(self, sample: Sample) -> Floats:
         """(n, blocks, F), with the 1 in front."""
