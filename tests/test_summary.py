@@ -168,6 +168,24 @@ def test_a_loaded_model_with_and_without_errors(model, tmp_path):
     assert "no standard errors" in str(summary)
 
 
+@pytest.mark.parametrize("why", ["edited", "large"])
+def test_the_criteria_need_no_standard_errors(why, tmp_path, monkeypatch):
+    X = np.append(DATA["x"], [np.nan] * 3)
+    model = HMM(2, Normal()).fit(X)
+    bic, models = model.bic(X), []
+    if why == "edited":
+        model.params_["mean"][0] += 1
+        models.append(model)
+    else:
+        monkeypatch.setattr("hmmfast._model.uncertainty._QUICK", 0)
+    model.save(path := tmp_path / "m.json")
+    hmmfast.load(path).save(path)
+    for each in *models, hmmfast.load(path), pickle.loads(pickle.dumps(model)):
+        summary = each.summary()
+        assert "no standard errors" in str(summary)
+        assert (summary.n_rows, summary.bic) == (N, pytest.approx(bic))
+
+
 @pytest.mark.parametrize(
     "transitions",
     [

@@ -64,7 +64,10 @@ def save(model: Any, path: FilePath) -> None:
         found = {name: getattr(model, f"{name}_", None) for name in _TRAINING[:3]}
         found["history"] = list(model.monitor_.history)
         sections["training"] = {k: to_json(k, v) for k, v in found.items() if v is not None}
-        sections["training"] |= model._errors_for_file()
+        if errors := model._errors_for_file():
+            sections["training"] |= errors
+        elif (n_rows := model._count_training_rows()) is not None:
+            sections["training"]["n_rows"] = n_rows
     labels = SimpleNamespace(time_column_=getattr(model, "time_column_", None))
     json_file.write(path, "HMM", labels, sections, FORMAT)
 
@@ -261,7 +264,7 @@ def _read_fit(model: Any, sections: Document) -> None:
         exported = kind.placed(model.startprob_).exported()
         model.params_ |= {key: np.array(values[0]) for key, values in exported.items()}
     _read_training(
-        model, fields('"training"', sections.get("training", {}), (), (*_TRAINING, "stderr"))
+        model, fields('"training"', sections.get("training", {}), (), (*_TRAINING, "n_rows", "stderr"))
     )
 
 
@@ -275,5 +278,8 @@ def _read_training(model: Any, found: Document) -> None:
         model.converged_ = found["converged"] is True
     model.monitor_.history.extend(numbers("history", found.get("history", [])).ravel().tolist())
     model.monitor_.iter = len(model.monitor_.history)
+    if "n_rows" in found:
+        check_integer("n_rows", found["n_rows"], 0)
+        model._errors = {"n_rows": found["n_rows"]}
     if "stderr" in found:
         model._read_errors(found["stderr"])

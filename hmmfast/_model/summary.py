@@ -236,7 +236,7 @@ def _described(model: Any) -> tuple[dict[str, str], list[str]]:
 
 
 def summarise(model: Any, found: dict[str, Any], notes: list[str], level: float) -> Summary:
-    """`found` is empty, or has the "errors", the "log_likelihood" and the "n_rows" of the fit."""
+    """`found` has the fit's "n_rows" and, if they are known, its "errors" and "log_likelihood"."""
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r:.60}")
     n_states = model._checked_chain().n_states
@@ -245,13 +245,13 @@ def summarise(model: Any, found: dict[str, Any], notes: list[str], level: float)
     if n_zeros := sum(block["n_zeros"] for block in blocks):
         own_notes.append(f"Probabilities of exactly 0 have no row ({n_zeros:,} in all)")
     log_likelihood = found.get("log_likelihood", getattr(model, "log_likelihood_", None))
-    if log_likelihood is not None and not found:
+    if log_likelihood is not None and "log_likelihood" not in found:
         own_notes.append("The log-likelihood is the one that `fit` reached")
     converged = getattr(model, "converged_", None)
     return Summary(
         n_states=n_states,
         n_parameters=int(model._count_parameters()),
-        n_rows=found.get("n_rows"),
+        n_rows=found["n_rows"],
         log_likelihood=log_likelihood,
         converged=None if converged is None else bool(converged),
         level=float(level),

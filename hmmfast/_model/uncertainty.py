@@ -33,7 +33,7 @@ def _fingerprint(batch: Batch) -> bytes:
     return _rows.take(batch, np.arange(0, batch.n_rows, batch.n_rows // 1024 + 1)).tobytes()
 
 
-class _Evidence:
+class _LazyErrors:
     """A fit and its data. It is pickled as its `result`, and never with the data."""
 
     def __init__(self, model: "Uncertainty", fit: Fit, data: Sequences, fingerprint: Any) -> None:
@@ -80,16 +80,27 @@ class _Evidence:
         except ValueError:
             return None
 
+    def count_rows(self) -> int | None:
+        """The training rows that have an observation; None if the data have been changed."""
+        if (source := self._source) is None:
+            return int(self.result()["n_rows"])
+        fit, data, fingerprint = source
+        if fingerprint is not None and fingerprint != _fingerprint(data.batch):
+            return None
+        stack, data = alone(fit.stack, fit.model, data)
+        return self._model._count_rows(data.batch, stack)
+
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (self.quick_result() or {},)
+        return dict, (self.quick_result() or {"n_rows": self.count_rows()},)
 
 
 class Uncertainty(Fitting, Criteria):
     """For a model that is fitted by maximum likelihood."""
 
+    #: None, `_LazyErrors`, or its result; which has only "n_rows" if it was saved without errors.
     _errors: Any = None
 
     @abstractmethod
@@ -115,14 +126,14 @@ class Uncertainty(Fitting, Criteria):
         else:
             fingerprint = _fingerprint(batch)
         for model, fit in zip(models, fits, strict=True):
-            model._errors = _Evidence(model, fit, data, fingerprint)
+            model._errors = _LazyErrors(model, fit, data, fingerprint)
 
     def _found_errors(self, quickly: bool = False) -> Document:
-        """`_Evidence.result`, or a ValueError that says why there is none."""
+        """`_LazyErrors.result`, or a ValueError that says why there is none."""
         found = self._errors
-        if isinstance(found, _Evidence):
+        if isinstance(found, _LazyErrors):
             found = found.quick_result() if quickly else found.result()
-        if not found:
+        if not found or "errors" not in found:
             raise ValueError(
                 "they come from `fit` on data in memory, with no training hooks; and a large "
                 "model is saved with them only if `stderr_` has been used before"
@@ -133,6 +144,12 @@ class Uncertainty(Fitting, Criteria):
             if np.shape(values) != then.shape or not np.allclose(values, then, 1e-9, 1e-300):
                 raise ValueError(f"its {key} has been changed since `fit`")
         return dict(found)
+
+    def _count_training_rows(self) -> int | None:
+        """The rows that `fit` saw an observation in, if the model has a record of them."""
+        if isinstance(self._errors, _LazyErrors):
+            return self._errors.count_rows()
+        return self._errors.get("n_rows") if self._errors else None
 
     @property
     def stderr_(self) -> dict[str, Any]:
@@ -175,7 +192,8 @@ class Uncertainty(Fitting, Criteria):
             found = self._found_errors()
             notes = remarks(found)
         except ValueError as error:
-            found, notes = {}, [f"There are no standard errors: {error}"]
+            found = {"n_rows": self._count_training_rows()}
+            notes = [f"There are no standard errors: {error}"]
         return summary.summarise(self, found, notes, level)
 
     def _errors_for_file(self) -> Document:
