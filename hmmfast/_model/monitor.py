@@ -67,7 +67,7 @@ class ConvergenceMonitor:
 
     @property
     def converged(self) -> bool:
-        """Whether to stop: `tol` has been met, or `n_iter` iterations have run."""
+        """Whether to stop, because `tol` has been met, or `n_iter` iterations have run."""
         history = self.history
         return self.iter == self.n_iter or (
             len(history) > 1 and history[-1] - history[-2] < self.tol
