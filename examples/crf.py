@@ -53,7 +53,7 @@ def main() -> None:
         loss.backward()
         optimiser.step()
         if step % 50 == 0:
-            print(f"step {step:3}: loss {loss.item():.3f} a reading")
+            print(f"step {step:3}: loss {loss.item():.3f} per reading")
 
     readings, phases, lengths = simulate(500)
     real = torch.arange(LONGEST) < lengths[:, None]

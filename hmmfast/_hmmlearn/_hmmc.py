@@ -29,7 +29,7 @@ def weighted_chain(startprob: ArrayLike, transmat: Any) -> Chain:
 
 
 def given_emissions(log_frameprob: Any, n_states: int) -> Batch:
-    """A batch of log-likelihoods, checked to have a column a state."""
+    """A batch of log-likelihoods, checked to have one column per state."""
     batch = Batch(log_frameprob, name="log_frameprob")
     if batch.n_features != n_states:
         raise ValueError(f"log_frameprob has {batch.n_features} columns for {n_states} states")

@@ -38,17 +38,17 @@ _WATCHED = frozenset(("tol", "n_iter", "verbose", "like_hmmlearn"))
 
 @built_in("hmmfast.base")
 class AbstractHMM(Inference, Fitting):
-    """The common ground of training by maximum likelihood and by variational inference."""
+    """The common base of training by maximum likelihood and by variational inference."""
 
-    # These are for pickles that lack them too.
+    # Class defaults, for pickles that lack these attributes.
     n_init: int | str = "auto"
     like_hmmlearn = False
     n_features: Any
     _n_parameters: int
-    #: Set during a fit through the hooks, whose arguments have no room for it.
+    #: The `hooked.Attempt` during a fit through the hooks, whose signatures are hmmlearn's.
     _fit_attempt: Any = None
 
-    #: Whether what follows hmmlearn's start needs no hooks to end as hmmlearn's fit does.
+    #: Whether EM without the hooks, from hmmlearn's start, sets the same attributes as hmmlearn.
     _ends_by_parts: ClassVar[bool] = True
     #: hmmlearn's own `n_iter` and `tol`.
     _their_defaults: ClassVar[dict[str, Any]] = {
@@ -135,7 +135,7 @@ class AbstractHMM(Inference, Fitting):
         raise NotImplementedError
 
     def _holding_others(self, part: Part, letters: dict[str, Any]) -> Any:
-        """The part, of which training keeps what `params` does not name."""
+        """The part, with the parameters that `params` does not name held fixed."""
         kept = [n for code, (_, names) in letters.items() if code not in self.params for n in names]
         return part.replace(held=dict.fromkeys(kept, True)) if kept else part
 
@@ -180,7 +180,7 @@ class AbstractHMM(Inference, Fitting):
         )
 
     def _forget_columns(self) -> None:
-        """For data without names. If the emissions start anew, the old names were other data's."""
+        """Drop ``columns_`` if the emissions are initialised again, from data without names."""
         if self._family_letters and set(self._family_letters) <= set(self.init_params):
             self.__dict__.pop("columns_", None)
 
@@ -217,7 +217,7 @@ class AbstractHMM(Inference, Fitting):
     def _run_training(self, data: Data) -> list[tuple[str, type[Warning]]]:
         return super()._run_training(data) if self._trains_by_parts() else hooked.train(self, data)
 
-    def _look_over(self, data: Data) -> Hashable:
+    def _inspect_data(self, data: Data) -> Hashable:
         self._set_n_features(data)
         self._log_if_too_few(data.n_rows * data.n_columns)
         return self.n_features, data.n_columns
@@ -251,7 +251,7 @@ class AbstractHMM(Inference, Fitting):
         return Stack(chain, [self._holding_others(family, self._family_letters)])
 
     def _adopt_fits(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
-        stack, changed = fits[0].stack, self.params * bool(fits[0].history)
+        stack, changed = fits[0].stack, self.params if fits[0].history else ""
         for part, letters in zip(
             template.parts, (self._chain_letters, self._family_letters), strict=True
         ):

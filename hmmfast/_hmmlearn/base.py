@@ -57,8 +57,8 @@ class BaseHMM(AbstractHMM, Uncertainty):
     n_threads : int, optional
         By default, the cores that the process may use.
     n_init : "auto" or int
-        `fit` searches for the best optimum, or from this many starts. For a subclass that overrides
-        a training hook, "auto" is one start.
+        The number of starts for `fit`. "auto" chooses it, and also splits and merges states. For a
+        subclass that overrides a training hook, "auto" is one start.
     missing : {"raise", "marginalize"}
         Whether NaN, or −1 among symbols, is an error or stands for a value that was not observed.
     like_hmmlearn : bool
@@ -210,7 +210,7 @@ class BaseHMM(AbstractHMM, Uncertainty):
             trans = np.tile(even, (len(even), 1)) if "t" in fresh else None
             if (
                 trans is not None and "t" in self.params
-            ):  # to part states whose emissions start alike
+            ):  # to separate states whose emissions start alike
                 trans = 0.9 * trans + 0.1 * rng.dirichlet(np.ones(len(even)), len(even))
             hooked.set_initial(self, {"s": {"startprob_": even}, "t": {"transmat_": trans}}, fresh)
 

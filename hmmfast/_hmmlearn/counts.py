@@ -254,7 +254,7 @@ class MultinomialHMM(BaseHMM):
 
     @property
     def _common_total(self) -> int | None:
-        """`n_trials` if it is one number, and bears on the densities."""
+        """`n_trials` if it is one number, and affects the densities."""
         is_one = self.n_trials is not None and np.size(self.n_trials) == 1
         return int(np.ravel(self.n_trials)[0]) if is_one and self._marginalizes() else None  # type: ignore[arg-type, unused-ignore]
 
@@ -312,15 +312,15 @@ class MultinomialHMM(BaseHMM):
         _refuse_one_column(batch.n_features)
         super()._check_columns(n_columns, batch)
 
-    def _look_over(self, data: Data) -> Hashable:
-        return super()._look_over(data), self._common_total
+    def _inspect_data(self, data: Data) -> Hashable:
+        return super()._inspect_data(data), self._common_total
 
     def _set_n_features(self, data: Data) -> None:
         _refuse_one_column(data.n_columns)
         super()._set_n_features(data)
         blank = self._placed_family(Multinomial(), data.n_columns)
         given = self.n_trials
-        # Of data that lie elsewhere, a number per row would be too much to keep.
+        # For data on a cluster, one number per row would be too much to keep.
         self.n_trials = data.add_up(
             lambda part: (
                 own

@@ -60,7 +60,9 @@ def to_stored(covars: ArrayLike, covariance_type: str, n_states: int) -> Floats:
 def per_state(stored: ArrayLike, covariance_type: str, n_states: int, n_features: int) -> Floats:
     """Stored covariances as (K, D) variances or (K, D, D) matrices."""
     given = array = np.asarray(stored)
-    shape = (n_states, n_features) + (n_features,) * has_matrices(covariance_type)
+    shape: tuple[int, ...] = (n_states, n_features)
+    if has_matrices(covariance_type):
+        shape += (n_features,)
     if covariance_type == "tied":
         array = np.repeat(array[None], n_states, axis=0)
     elif covariance_type == "spherical" and array.size == n_states:

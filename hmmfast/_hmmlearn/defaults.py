@@ -17,7 +17,7 @@ _is_like_hmmlearn = os.environ.get("HMMFAST_LIKE_HMMLEARN") == "1"
 
 
 class Default:
-    """Marks a number that the user did not pass, and that `like_hmmlearn` may so change."""
+    """Marks a number that the user did not pass, which `like_hmmlearn` may therefore change."""
 
 
 class DefaultInt(int, Default):

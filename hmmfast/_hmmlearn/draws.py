@@ -13,7 +13,7 @@ from hmmfast._parts.walk import States, Walk, steps_by_label
 Draw = TypeVar("Draw")
 
 #: Up to this many features, equal variances are put in LAPACK's order too.
-_MOST_FACTORISED = 64
+_MAX_FACTORISED = 64
 
 
 def as_random_state(seed: Any) -> RandomState:
@@ -48,7 +48,7 @@ def colour(noise: Floats, labels: States, means: Floats, covars: Floats) -> Floa
     """
     for label, steps in steps_by_label(labels):
         own = covars[label]
-        if own.ndim == 1 and len(own) > _MOST_FACTORISED:
+        if own.ndim == 1 and len(own) > _MAX_FACTORISED:
             places = (-own).argsort(kind="stable").argsort()
             noise[steps] = noise[steps][:, places] * np.sqrt(own) + means[label]
         else:

@@ -1,4 +1,4 @@
-"""The estimator for real vectors with one Gaussian a state."""
+"""The estimator for real vectors with one Gaussian per state."""
 
 from typing import Any
 
@@ -114,10 +114,10 @@ class BaseGaussianHMM(AbstractHMM):
         }
 
     def _sums_from(self, family: Any, stats: Statistics) -> tuple[Any, Sums]:
-        """Those about the E-step's means keep their digits far from the origin.
+        """Prefer the moments about the E-step's means, which stay accurate far from the origin.
 
         But a subclass may have edited or made the statistics that hmmlearn knows, which are about
-        the origin. Then those count.
+        the origin. Then those are used.
         """
         centre, total = family.mean[0], np.asarray(stats["post"])
         count = stats.get("observed", total[:, None])

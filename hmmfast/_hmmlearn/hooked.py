@@ -32,7 +32,7 @@ from hmmfast.transitions._given import make_chain
 if TYPE_CHECKING:
     from hmmfast._hmmlearn.abstract import AbstractHMM
 
-#: `_init` wants the data as one array, so of data that lie elsewhere it is shown so many rows.
+#: `_init` wants the data as one array, so of data on a cluster it gets this many rows.
 _ROWS_FOR_HOOKS = 10**6
 
 Faults = list[tuple[str, type[Warning]]]
@@ -114,7 +114,8 @@ def train(model: "AbstractHMM", data: Data) -> Faults:
 
 def _rank(model: "AbstractHMM", data: Data, faults: Faults) -> float:
     is_collapsed = any("collapsed" in message for message, _ in faults)
-    return model._compute_lower_bound(_expect(model, data)[1]) + COLLAPSED * is_collapsed
+    bound = model._compute_lower_bound(_expect(model, data)[1])
+    return bound + COLLAPSED if is_collapsed else bound
 
 
 def _run(model: "AbstractHMM", attempt: Attempt, kept: list[Checkpoint]) -> Faults:
@@ -186,7 +187,7 @@ def _iterate(model: "AbstractHMM", settings: Settings, kept: list[Checkpoint]) -
 
 def _expect(model: "AbstractHMM", data: Data) -> tuple[Statistics, float]:
     def work(part: Sequences) -> tuple[Statistics, float]:
-        # Each part that lies elsewhere has a model of its own, as threads may share this one.
+        # Each part on a cluster gets a copy of the model, as threads may share this one.
         own = model if part is data else copy.copy(model)
         if part is not data:
             own._fit_attempt, own.n_threads = copy.copy(model._fit_attempt), part.n_threads
@@ -329,7 +330,7 @@ def set_initial(model: "AbstractHMM", attributes: dict[str, dict[str, Any]], let
 
 
 def _propose(starts: Starts, model: "AbstractHMM") -> tuple[Stack, int]:
-    """Some starts, and which of them is this attempt's. The very first varies with no seed."""
+    """Some starts, and which of them is this attempt's. Start 0 ignores the seed: skip it."""
     attempt = model._fit_attempt
     seed = attempt.seed if attempt else training.draw_seed(model.random_state)
     number = 1 + (attempt.number if attempt else 0)
@@ -340,7 +341,7 @@ def initialize_emissions(model: "AbstractHMM", batch: Batch, fresh: str) -> None
     """Start a built-in family's parameters with these letters, and the transitions with them."""
     attempt, data = model._fit_attempt, data_for(model, batch)
     is_ours = bool(fresh) and not model._starts_as_hmmlearn()
-    moves = "t" * (is_ours and bool(attempt) and "t" in attempt.ours)
+    moves = "t" if is_ours and attempt and "t" in attempt.ours else ""
     chain = model._holding_others(model._chain_part(moves, checks=False), model._chain_letters)
     with np.errstate(all="ignore"):
         template = Stack(chain, [model._family_part(fresh)])

@@ -120,7 +120,7 @@ class Inference(Hooks):
             return X
         return np.column_stack(inputs.read_columns(X, wanted))
 
-    def _way_of_reading(self) -> Hashable:
+    def _reading_key(self) -> Hashable:
         labels = (tuple(vars(self).get(name) or ()) for name in ("columns_", "alphabet_"))
         return type(self)._batch, *labels
 
@@ -128,7 +128,7 @@ class Inference(Hooks):
         return self._checked().family is not None and not overrides(self, self._emission_hooks)
 
     def _placed_family(self, family: Family, n_columns: int, **attributes: Any) -> Any:
-        """The family with these attributes, as a model of this one's states has it."""
+        """The family with these attributes, sized for this model's states."""
         place = Place(self.n_components, n_columns, missing=self._marginalizes())
         return family.replace(place=place, missing_advice=_MISSING_ADVICE, **attributes)
 

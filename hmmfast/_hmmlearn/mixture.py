@@ -1,4 +1,4 @@
-"""The estimator for real vectors with a mixture of Gaussians a state."""
+"""The estimator for real vectors with a mixture of Gaussians per state."""
 
 import math
 from bisect import bisect_right
@@ -166,7 +166,7 @@ class GMMHMM(BaseHMM):
         if "c" not in fresh:
             stored = covars.regular(stored, matrices=has_matrices(kind))
         cov = np.full(
-            means.shape + (size,) * has_matrices(kind),
+            (*means.shape, size) if has_matrices(kind) else means.shape,
             np.expand_dims(stored, _UNSTORED.get(kind, ())),
         )
         family = (GaussianMixture if fresh else _TheirMixture)(self.n_mix, covariance=kind)

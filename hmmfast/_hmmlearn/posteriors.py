@@ -163,7 +163,7 @@ class NormalWishart(MultivariateNormal):
         )
 
     def _log_weights(self) -> Floats:
-        # E[log N(x; μ, Λ⁻¹)] is the log-density at the expected μ and Λ, less their spread's cost.
+        # E[log N(x; μ, Λ⁻¹)] is the log-density at E[μ] and E[Λ], less a term for the spread.
         size = self.place.n_columns
         gap = scipy.special.digamma(wishart_halves(self.dof, size)).sum(axis=-1) - size * np.log(
             self.dof / 2

@@ -107,18 +107,10 @@ def rebuild(cls: Any, sections: Document, labels: dict[str, Any]) -> Any:
         settings.setdefault("n_mix", np.atleast_1d(parameters["weights"]).shape[-1])
 
     model = cls(**{"like_hmmlearn": False} | settings)
-    training = fields(
-        '"training"',
-        sections.get("training", {}),
-        (),
-        (
-            "converged",
-            "history",
-            "n_parameters",
-            *training_keys,
-            *["stderr"] * issubclass(cls, Uncertainty),
-        ),
-    )
+    optional = ["converged", "history", "n_parameters", *training_keys]
+    if issubclass(cls, Uncertainty):
+        optional.append("stderr")
+    training = fields('"training"', sections.get("training", {}), (), optional)
     parameters |= {
         key: read_parameter(key, training[key]) for key in training_keys if key in training
     }

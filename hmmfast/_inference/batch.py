@@ -40,7 +40,7 @@ def real_array(values: Any, name: str) -> Array:
 
 
 def is_list_of(values: Any, ndim: int) -> bool:
-    """Whether the values are a list of arrays with so many axes, rather than one nested array."""
+    """Whether the values are a list of arrays with `ndim` axes, rather than one nested array."""
     if not isinstance(values, list | tuple):
         return False
     for item in values:
@@ -58,7 +58,7 @@ def with_one_layout(arrays: list[Array]) -> list[Array]:
         return arrays
     dtype = np.result_type(*{array.dtype for array in arrays if array.size} or {np.dtype(float)})
     arrays = [np.ascontiguousarray(array, dtype) for array in arrays]
-    # The first speaks for all, and NumPy gives a single row or none whatever strides it likes.
+    # The kernels take the first array's strides, which are arbitrary if it has under two rows.
     arrays[0] = np.lib.stride_tricks.as_strided(
         arrays[0], strides=(arrays[0].shape[1] * dtype.itemsize, dtype.itemsize)
     )

@@ -40,7 +40,7 @@ def advance(
     if emitter is not engine.GIVEN:
         last = engine.log_emissions(request.emitter, Batch(last), 1)
         last = last.repeat(chain.n_states // last.shape[1], 1)
-    if batch.n_rows == 1:  # no check has seen to it that a tiny start was not flushed
+    if batch.n_rows == 1:  # the kernels' check for underflow has not seen the start
         with np.errstate(divide="ignore"):
             log_prior = chain.start if chain.log else np.log(chain.start)
     log_filtered = _absorb(log_prior, np.asarray(last[0], np.float64), max_plus)

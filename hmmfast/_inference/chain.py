@@ -92,10 +92,10 @@ class Chain:
     """
 
     entries: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None  # of sparse values
-    moves: Array | list[Array] | None = None  # a flattened matrix a step
+    moves: Array | list[Array] | None = None  # one flattened matrix per step
     end: NDArray[np.float64] | None = None  # in logs
     emit_index: NDArray[np.int64] | None = None
-    #: If not 0, the chain has a group of adjacent states for each of so many states of a model.
+    #: If not 0, the chain has a group of adjacent states for each of this many model states.
     #: Labels, posteriors and paths are then in the model's states.
     n_reported = 0
     has_jumps = False
@@ -179,7 +179,7 @@ class Chain:
 
     @property
     def tolerance(self) -> float:
-        """A hair stricter than the kernels', so that whatever they refuse can be found."""
+        """Slightly stricter than the kernels', so that whatever they refuse can be found."""
         return sum_tolerance(self.n_states) * (1 - 1e-6)
 
     def in_probabilities(self) -> "Chain":
@@ -249,7 +249,9 @@ class Chain:
         n = self.n_states
         shorter = (*lead[:-1], lead[-1] - may_lack_last, n, n)
         if matrices.shape not in ((*lead, n, n), shorter):
-            self._refuse_shape(matrices.shape, f"{(n, n)} or, for a matrix a step, {(*lead, n, n)}")
+            self._refuse_shape(
+                matrices.shape, f"{(n, n)} or, for one matrix per step, {(*lead, n, n)}"
+            )
         self.n_nonzero = n * n
         return matrices.reshape(*matrices.shape[:-2], n * n)
 

@@ -1,4 +1,4 @@
-"""A model per sequence: each is a problem of its own, and the problems are dealt to threads."""
+"""A model per sequence: each is a problem of its own, and threads share the problems."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -14,9 +14,9 @@ from hmmfast._inference.jumps import StayOrJump
 Result = TypeVar("Result")
 
 #: Less work than this, in steps times states, does not pay for starting a thread.
-_LEAST_SHARED = 200_000
+_MIN_WORK_FOR_THREADS = 200_000
 #: A larger problem runs on the calling thread, which alone can see Ctrl-C.
-_MOST_DEALT = 100_000_000
+_MAX_ON_OTHER_THREADS = 100_000_000
 
 
 def solve_each(
@@ -36,10 +36,10 @@ def solve_each(
                 results[n] = error
 
     order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
-    n_large = sum(size > min(_MOST_DEALT, 0.8 * total) for size in sizes)
+    n_large = sum(size > min(_MAX_ON_OTHER_THREADS, 0.8 * total) for size in sizes)
     work_through(iter(order[:n_large]), n_threads)
     queue, n_helpers = iter(order[n_large:]), min(n_threads, len(sizes) - n_large) - 1
-    if total < _LEAST_SHARED or n_helpers < 1:
+    if total < _MIN_WORK_FOR_THREADS or n_helpers < 1:
         work_through(queue, 1)
     else:
         from concurrent.futures import ThreadPoolExecutor  # it would slow `import hmmfast`

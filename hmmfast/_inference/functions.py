@@ -31,7 +31,7 @@ _PARAMETERS = """Parameters
         The steps in each sequence. With (N, T, K), the rest is padding, which is never read.
     end : array_like, shape (K,), optional
         A weight for the state of the last step, not normalised. `filtered` and `score_steps`
-        refuse it.
+        don't take one.
     emit_index : array_like of int, shape (K,), optional
         State k reads column ``emit_index[k]`` of `log_emit`, which may then have any width.
     log : bool, default False
@@ -376,7 +376,7 @@ def expected_counts(
     """Compute the E-step of Baum-Welch.
 
     The counts are also the gradient of the summed `log_prob` in the logs of `start` and `trans`,
-    and in `log_emit`. An impossible sequence has no share in them.
+    and in `log_emit`. An impossible sequence adds nothing to them.
 
     {parameters}
 
@@ -420,7 +420,7 @@ def best_paths(
 
     {parameters}
     n : int, default 1
-        How many, up to 100,000. Fewer come back where fewer are possible.
+        The number of paths, up to 100,000. Fewer are returned if fewer are possible.
 
     Returns
     -------
@@ -458,7 +458,7 @@ def sample_paths(
 
     {parameters}
     n : int, default 1
-        How many, for each sequence.
+        The number of paths for each sequence.
     rng : numpy.random.Generator or int, optional
         The source of randomness, or anything that `numpy.random.default_rng` takes.
 

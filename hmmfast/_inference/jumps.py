@@ -45,7 +45,7 @@ class JumpChain(Chain):
         self._shapes = [own.shape for own in stays]
         if self._is_listed and len(stays) != len(batch.lengths):
             raise ValueError(
-                f"stay lists {len(stays)} sequences, but log_emit {len(batch.lengths)}"
+                f"stay lists {len(stays)} sequences, but log_emit has {len(batch.lengths)}"
             )
         self._width = max((own.shape[-1] for own in stays if own.ndim), default=1)
         self.is_steady = not self._is_listed and (

@@ -17,7 +17,7 @@ _BLOCK_ENTRIES = 2**15
 # Factors are raised to e^-340, which keeps subnormals out of the products. That adds nothing
 # that counts to a sum above e^-295.
 _LOG_LEAST_FACTOR = -340.0
-_LEAST_SUM = 1e-128
+_MIN_SUM = 1e-128
 
 
 def _blocks(alpha: Array, beta: Array, emit: Array) -> Iterator[tuple[Array, Array, Array]]:
@@ -65,7 +65,7 @@ def _sum_block(allowed: Mask, leaving: Floats, arriving: Floats) -> tuple[Array,
     (left, left_peaks), (right, right_peaks) = _factors(leaving), _factors(arriving)
     sums = np.dot(left.T, right).take(pairs)
     logs = np.log(sums) + (left_peaks[:, None] + right_peaks).take(pairs)
-    doubtful = (sums < _LEAST_SUM).nonzero()[0]
+    doubtful = (sums < _MIN_SUM).nonzero()[0]
     size = max(_BLOCK_ENTRIES // len(leaving), 1)
     for first in range(0, len(doubtful), size):
         some = doubtful[first : first + size]

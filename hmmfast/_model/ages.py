@@ -1,7 +1,8 @@
-"""How many ages a semi-Markov chain needs: so many that the data rule out reaching the last.
+"""How many ages a semi-Markov chain needs: enough that the data rule out reaching the last.
 
-The last age stands for all later ones, so no stay is ever impossible. A chain whose last age turns
-out to matter is run again with twice as many.
+A stay's *age* is the number of steps that it has lasted. The last age stands for all later ones, so
+no stay is ever impossible. A chain whose last age turns out to matter is run again with twice as
+many.
 """
 
 import copy
@@ -24,14 +25,14 @@ if TYPE_CHECKING:
 
 #: The share of the probability that may lie on paths that reach the last age.
 _NEGLIGIBLE = 1e-11
-_MOST_ROUGH_AGES = 1024
+_MAX_ROUGH_AGES = 1024
 
 
 def too_long() -> ValueError:
     """The error for a stay beyond the limit."""
     return ValueError(
         f"A stay may last more than {MAX_STAY} steps here, which is the limit for Durations; "
-        "thin the rows out, or use a matrix of transitions"
+        "use fewer, longer time steps, or use a matrix of transitions"
     )
 
 
@@ -42,14 +43,14 @@ def refuse_failed_fit(chain: object, longest: int) -> None:
 
 
 def first_try(chain: Durations, longest: float) -> Indices:
-    """For each model, a multiple of a power of 2, so that like models can run together."""
+    """The number of ages to try for each model, rounded so that similar ones can run together."""
     ages = np.clip(np.nan_to_num(chain.likely_ages()), 8, MAX_STAY)
     grain = 2 ** np.floor(np.log2(ages) - 1)
     return np.asarray(np.minimum(np.ceil(ages / grain) * grain, longest + 1), np.intp)
 
 
-def is_hopeless(chain: Durations, longest: float) -> Any:
-    """Which models expect stays beyond the limit, and need not be run to show it."""
+def exceeds_limit(chain: Durations, longest: float) -> Any:
+    """Which models have a mean stay beyond `MAX_STAY`, and so need not be run."""
     return (chain.mean_stays().max(axis=1) > MAX_STAY) & (longest >= MAX_STAY)
 
 
@@ -58,10 +59,10 @@ def expect(
 ) -> "list[Expectation]":
     """Each model's E-step. One whose stays are too long gets NaN."""
     chain: Any = stack.chain
-    hopeless = is_hopeless(chain, longest) & (not chain.is_rough)
-    n_ages = np.where(hopeless, 2, first_try(chain, longest))
+    is_too_long = exceeds_limit(chain, longest) & (not chain.is_rough)
+    n_ages = np.where(is_too_long, 2, first_try(chain, longest))
     if chain.is_rough:
-        n_ages = np.minimum(n_ages, _MOST_ROUGH_AGES)
+        n_ages = np.minimum(n_ages, _MAX_ROUGH_AGES)
     found: list[Any] = [None] * len(stack)
     while (is_waiting := np.array([own is None for own in found])).any():
         size = int(n_ages[is_waiting].min())
@@ -71,9 +72,9 @@ def expect(
         expected = run(some)
         beyond = expected.more.counts[:, 0, ..., -1].sum(axis=(1, 2))
         is_cut = (beyond > _NEGLIGIBLE * expected.firsts.sum(axis=1)) & (not chain.is_rough)
-        expected.log_prob[is_cut | hopeless[models]] = np.nan
+        expected.log_prob[is_cut | is_too_long[models]] = np.nan
         for n, model in enumerate(models):
-            if is_cut[n] and size < MAX_STAY and not hopeless[model]:
+            if is_cut[n] and size < MAX_STAY and not is_too_long[model]:
                 n_ages[model] = min(2 * size, MAX_STAY, longest + 1)
             else:
                 found[model] = expected.of_model(n)
@@ -96,12 +97,12 @@ def long_enough(
 ) -> Chain:
     """The chain for a batch, or for the rows that go on from a prior over its ages.
 
-    Closing the last age must leave the probability of every step as it is.
+    It has enough ages if forbidding the last leaves the probability of every step as it is.
     """
     longest = np.inf if goes_on else batch.longest
-    if is_hopeless(part, longest)[0]:
+    if exceeds_limit(part, longest)[0]:
         raise too_long()
-    n_blocks = part.n_states * (1 + part.in_equilibrium)
+    n_blocks = part.n_states * (2 if part.in_equilibrium else 1)
     n_ages = int(first_try(part, longest)[0]) if log_prior is None else len(log_prior) // n_blocks
     while True:
         chain = part.replace(n_ages=n_ages).unfolded()

@@ -1,4 +1,4 @@
-"""Training data, wherever they lie: add up a function of the sequences, and fetch some rows."""
+"""Training data, in memory or on a cluster: sum a function of the sequences, and fetch rows."""
 
 import math
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ Labels = NDArray[np.signedinteger[Any]]
 Integers = NDArray[np.int64]
 Result = TypeVar("Result")
 
-#: A sample of large data is made of so many stretches.
+#: A sample of large data is made of this many stretches of adjacent rows.
 _N_STRETCHES = 64
 
 
@@ -32,7 +32,7 @@ def add(one: Any, other: Any) -> Any:
 
 
 def ranges(starts: Integers, lengths: Integers) -> Integers:
-    """The numbers from each start on, so many of them, end to end."""
+    """``arange(start, start + length)`` for each start and length, concatenated."""
     shifts: Integers = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
     return np.arange(len(shifts)) + shifts
 
@@ -69,13 +69,13 @@ class Data(ABC):
 
     @property
     def row_weight(self) -> float:
-        """The mean weight of the sequences that count."""
+        """The mean of the sequences' weights that are not zero."""
         return 1.0 if self.weights is None else float(self.weights[self.weights > 0].mean())
 
     def sample(self, most_rows: int, whole: bool = False) -> "Sequences":
-        """The sequences that count or, if they have too many rows, stretches from all over them.
+        """The sequences with a weight or, if they have too many rows, evenly spread stretches.
 
-        With `whole`, a stretch is a whole sequence, of which only every so many rows may be kept.
+        With `whole`, a stretch is a whole sequence, of which only every n-th row may be kept.
         """
         kept = np.flatnonzero(self.lengths if self.weights is None else self.lengths * self.weights)
         lengths = self.lengths[kept]
@@ -116,7 +116,7 @@ class Sequences(Data):
         self.batch, self.states, self.weights = batch, states, weights
         self.lengths, self.n_rows, self.n_columns = batch.lengths, batch.n_rows, batch.n_features
         self.has_states, self.n_threads, self.spans = states is not None, n_threads, spans
-        #: The kernels' products have no room for weights far from 1. A power of two is exact.
+        #: Weights far from 1 could overflow in the kernels. Scaling by a power of two is exact.
         self.weight_scale = 1.0 if weights is None else 2.0 ** math.frexp(weights.max())[1]
         self.scaled_weights = None if weights is None else weights / self.weight_scale
 
@@ -214,15 +214,17 @@ def checked_states(states: Any, batch: Batch, n_states: int) -> Labels | None:
     """A state or −1 per row of the batch; None if no state is known."""
     shape: tuple[int, ...] = getattr(states, "shape", ())
     if batch.form == "list" and shape[:-1] == batch.lengths.shape and shape[-1] >= batch.longest:
-        # A row a sequence, padded as a 3-D X is.
+        # One row per sequence, padded as a 3-D X is.
         states = np.asarray(states)[np.arange(shape[1]) < batch.lengths[:, None]]
     elif batch.form == "list" and is_list_of(states, 1):
         parts = [np.ravel(real_array(part, "states")) for part in states]
         if len(parts) != len(batch.lengths):
-            raise ValueError(f"states lists {len(parts)} sequences, but X {len(batch.lengths)}")
+            raise ValueError(f"states lists {len(parts)} sequences, but X has {len(batch.lengths)}")
         for n, (part, length) in enumerate(zip(parts, batch.lengths.tolist(), strict=True)):
             if len(part) != length:
-                raise ValueError(f"states has {len(part)} entries for sequence {n}, of {length}")
+                raise ValueError(
+                    f"states has {len(part)} entries for sequence {n}, of {length} rows"
+                )
         states = _rows.join(parts)
     labels = real_array(states, "states")
     if labels.shape not in ((batch.n_rows,), (batch.n_rows, 1)):

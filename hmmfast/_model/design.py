@@ -1,4 +1,4 @@
-"""The design: the columns that the kernels read, where those are not the caller's.
+"""The design matrix: the columns that the kernels read, where those are not the caller's.
 
 It has each family's lags and inputs beside its observations, and then what the transitions read.
 With those, a row no longer depends on its neighbours, and a sequence can be cut anywhere.
@@ -63,7 +63,7 @@ def with_typical_inputs(stack: Stack, data: Data) -> Stack:
 
 
 def separations(stack: Stack, data: Data) -> list[list[str]]:
-    """For each fitted model, where its regressors all but decide the outcomes."""
+    """For each fitted model, where its regressors separate the outcomes: predict them exactly."""
     found: list[list[str]] = [[] for _ in range(len(stack))]
     if not (stack.has_design and any(part.may_overshoot for part in stack.parts)):
         return found

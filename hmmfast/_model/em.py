@@ -12,9 +12,9 @@ from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import Mask
 from hmmfast._parts.part import Indices
 
-#: What is still to be gained when EM stops is judged to be at most this many times `tol`.
+#: EM stops only if the gains to come, as a geometric series, sum to less than this times `tol`.
 _REMAINDER = 30
-_MOST_HALVINGS = 12
+_MAX_BACKTRACKS = 12
 
 
 class Step(NamedTuple):
@@ -35,13 +35,14 @@ def step(stack: Stack, data: Data, last: Step | None = None) -> Step:
     """One iteration. If the `last` one's M-step has overshot, it is cut back first."""
     expected = data.add_up(stack.expect)
     objective = stack.objective(expected.log_prob)
-    for n in range(0 if last is None else _MOST_HALVINGS):
-        assert last is not None
-        has_held = objective >= last.objective - 1e-13 * np.abs(last.objective) - 1e-10
-        if not (fell := np.flatnonzero(~has_held & np.isfinite(last.objective))).size:
+    if last is None:
+        return Step(stack, expected, objective, stack.maximize(expected))
+    for n in range(_MAX_BACKTRACKS):
+        is_no_worse = objective >= last.objective - 1e-13 * np.abs(last.objective) - 1e-10
+        if not (fell := np.flatnonzero(~is_no_worse & np.isfinite(last.objective))).size:
             break
         back = last.before.take(fell)
-        if n + 1 < _MOST_HALVINGS:
+        if n + 1 < _MAX_BACKTRACKS:
             back = back.at((3 * back.coordinates() + stack.take(fell).coordinates()) / 4)
         stack = stack.put(fell, back)
         expected = data.add_up(stack.expect)
@@ -50,7 +51,7 @@ def step(stack: Stack, data: Data, last: Step | None = None) -> Step:
 
 
 def may_overshoot(stack: Stack) -> bool:
-    """Whether `step` needs to be given the last one."""
+    """Whether an M-step can lower the objective, so that `step` needs the last one."""
     return any(part.may_overshoot for part in stack.parts)
 
 
@@ -76,10 +77,10 @@ def iterate(
     return False
 
 
-class Climb:
-    """Models that go uphill side by side, each only while it is `active`.
+class AcceleratedEM:
+    """EM for a stack of models, of which only the `active` ones are updated.
 
-    Two EM steps show a direction and how it bends, and a long step is extrapolated from them
+    A *cycle* is two EM steps, and a third from a point that is extrapolated from them
     (SQUAREM; Varadhan and Roland, 2008). It is kept only if it is no worse than the second.
     """
 
@@ -87,13 +88,13 @@ class Climb:
         size = len(stack)
         self._all, self._current, self._data = stack, stack, data
         self._n_iter, self._tol, self._is_guarded = n_iter, tol, may_overshoot(stack)
-        self._reach = np.full(size, 4.0)
+        self._max_length = np.full(size, 4.0)
         self._last: Step | None = None
-        self._trail: list[tuple[Indices, Floats]] = []
+        self._history: list[tuple[Indices, Floats]] = []
         self.active = np.arange(size)
-        #: The objective, less what only the start's pseudo-observation adds.
-        self.merit = np.full(size, -np.inf)
-        #: In the last cycle.
+        #: The objective, without the term of the start's pseudo-observation.
+        self.scores = np.full(size, -np.inf)
+        #: What the objective gained in the last cycle.
         self.gain = np.full(size, np.inf)
         self.visits = np.ones(stack.chain.start.shape)
         self.collapsed = np.zeros(stack.chain.start.shape, bool)
@@ -102,12 +103,12 @@ class Climb:
 
     @property
     def is_open(self) -> Mask:
-        """Which models can still go on."""
+        """Which models have neither converged, nor failed, nor used up their iterations."""
         return ~self.converged & (self.n_done < self._n_iter) & (self.gain > -np.inf)
 
     @property
     def stack(self) -> Stack:
-        """All the models, each where it has got to."""
+        """All the models, with their latest parameters."""
         if len(self.active) == len(self._all):
             return self._current
         return self._all.put(self.active, self._current) if len(self.active) else self._all
@@ -122,8 +123,8 @@ class Climb:
 
     def histories(self, models: Indices) -> list[list[float]]:
         """What each iteration of these models reported."""
-        table = np.full((len(self._trail), len(self._all)), np.nan)
-        for row, (active, values) in zip(table, self._trail, strict=True):
+        table = np.full((len(self._history), len(self._all)), np.nan)
+        for row, (active, values) in zip(table, self._history, strict=True):
             row[active] = values
         return [own[own == own].tolist() for own in table.T[models]]
 
@@ -139,24 +140,28 @@ class Climb:
             steps.append(self._step(steps[0].after, steps[0]))
         last, reported = steps[-1], [each.reported for each in steps]
         objective, visits = last.objective, last.before.visits(last.expected)
-        is_bold = np.zeros(len(active), bool)
+        is_extrapolated = np.zeros(len(active), bool)
         if n_left > 2:
-            last, is_bold = self._extrapolate(*steps)
+            last, is_extrapolated = self._extrapolate(*steps)
             objective = last.objective
-            reported.append(np.where(is_bold, last.reported, reported[-1]))
-            visits = np.where(is_bold[:, None], last.before.visits(last.expected), visits)
-        merit = objective - last.before.chain.start_penalty()
-        gain = objective - steps[0].objective if n_left > 1 else np.abs(merit - self.merit[active])
+            reported.append(np.where(is_extrapolated, last.reported, reported[-1]))
+            visits = np.where(is_extrapolated[:, None], last.before.visits(last.expected), visits)
+        scores = objective - last.before.chain.start_penalty()
+        gain = (
+            objective - steps[0].objective if n_left > 1 else np.abs(scores - self.scores[active])
+        )
         is_valid = np.isfinite(objective)
         # On a plateau the gains are small too, but they grow.
-        is_slowing = (gain <= self.gain[active]) & (is_bold | (self.gain[active] < 10 * self._tol))
+        is_slowing = (gain <= self.gain[active]) & (
+            is_extrapolated | (self.gain[active] < 10 * self._tol)
+        )
         converged = (gain < self._tol) & (is_slowing | (gain < self._tol / 100))
         collapsed = last.after.collapsed(visits / self._data.row_weight)
 
         self._current, self._last = last.after, last
-        self._trail += [(active, values) for values in reported]
+        self._history += [(active, values) for values in reported]
         self.n_done[active] += len(reported)
-        self.merit[active] = np.where(is_valid, merit, -np.inf)
+        self.scores[active] = np.where(is_valid, scores, -np.inf)
         self.gain[active] = np.where(is_valid, gain, -np.inf)
         self.visits[active], self.collapsed[active] = visits, collapsed
         self.converged[active] = converged
@@ -164,22 +169,24 @@ class Climb:
     def _extrapolate(self, first: Step, second: Step) -> tuple[Step, Mask]:
         """The step from the extrapolated point or, for the models that it fails, `second`."""
         origin, middle = first.before.coordinates(), second.before.coordinates()
-        heading = middle - origin
-        bend = second.after.coordinates() - middle - heading
-        ratio = np.einsum("mp,mp->m", heading, heading) / np.einsum("mp,mp->m", bend, bend)
-        reach = self._reach[self.active]
-        length = np.fmax(np.fmin(np.sqrt(ratio), reach), 1)[:, None]
-        bold = step(second.after.at(origin + length * (2 * heading + length * bend)), self._data)
-        is_better = bold.objective >= second.objective
-        self._reach[self.active] = np.where(
-            is_better, np.maximum(reach, 4 * length[:, 0]), np.maximum(length[:, 0] / 2, 1)
+        change = middle - origin
+        curvature = second.after.coordinates() - middle - change
+        ratio = np.einsum("mp,mp->m", change, change) / np.einsum("mp,mp->m", curvature, curvature)
+        max_length = self._max_length[self.active]
+        length = np.fmax(np.fmin(np.sqrt(ratio), max_length), 1)[:, None]
+        trial = step(
+            second.after.at(origin + length * (2 * change + length * curvature)), self._data
+        )
+        is_better = trial.objective >= second.objective
+        self._max_length[self.active] = np.where(
+            is_better, np.maximum(max_length, 4 * length[:, 0]), np.maximum(length[:, 0] / 2, 1)
         )
         if is_better.all():
-            return bold, is_better
+            return trial, is_better
         failed = (~is_better).nonzero()[0]
-        before = bold.before
+        before = trial.before
         if self._is_guarded or before.chain.start_shares is not None:
             before = before.put(failed, second.before.take(failed))
-        after = bold.after.put(failed, second.after.take(failed))
-        objective = np.where(is_better, bold.objective, second.objective)
-        return Step(before, bold.expected, objective, after), is_better
+        after = trial.after.put(failed, second.after.take(failed))
+        objective = np.where(is_better, trial.objective, second.objective)
+        return Step(before, trial.expected, objective, after), is_better

@@ -21,9 +21,9 @@ from hmmfast._model.training import Fit, Settings, Training
 
 Model = TypeVar("Model", bound="Fitting")
 
-#: Separate fits are trained side by side until their data, or their parameters, are so many values.
+#: The most values, of data or of parameters, in one stack of separate fits.
 _VALUES_AT_ONCE = 2**18
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 class Fitting(Methods):
@@ -39,8 +39,8 @@ class Fitting(Methods):
         """Check the settings, and lay out the arguments of `fit`."""
 
     @abstractmethod
-    def _look_over(self, data: Data) -> Hashable:
-        """Take from the data what shapes the model. Equal results mean equal `_fit_template`."""
+    def _inspect_data(self, data: Data) -> Hashable:
+        """Take sizes, such as the alphabet's, from the data. Equal results mean equal templates."""
 
     @abstractmethod
     def _fit_template(self, data: Data) -> Stack:
@@ -68,8 +68,8 @@ class Fitting(Methods):
     ) -> Self:
         """Estimate the parameters by expectation-maximisation.
 
-        What is to be initialised is searched for, from many starts. An error leaves the model as
-        it was, and Ctrl-C leaves it at the best that has been found.
+        Parameters without a starting value are searched for, from many random starts. An error
+        leaves the model as it was, and Ctrl-C leaves it at the best fit so far.
 
         Parameters
         ----------
@@ -112,8 +112,8 @@ class Fitting(Methods):
             raise
 
     def _run_training(self, data: Data) -> list[tuple[str, type[Warning]]]:
-        """Fit the model, and return what is amiss with it."""
-        self._look_over(data)
+        """Fit the model, and return the warnings about the fit."""
+        self._inspect_data(data)
         template, settings = self._fit_template(data), self._training_settings()
         data = design.for_training(template, data)
         run = Training(template, data, settings)
@@ -140,7 +140,7 @@ class Fitting(Methods):
 
 
 def warn(faults: list[tuple[str, type[Warning]]]) -> None:
-    """Pass on what is amiss to the caller's caller."""
+    """Issue the warnings at the caller's caller."""
     for message, category in faults:
         warnings.warn(message, category, stacklevel=3)
 
@@ -167,15 +167,15 @@ def fit_each(model: Model, sequences: Iterable[Observations]) -> list[Model | No
     model._training_settings()
     each = EachFit(model, sequences)
     for verb, (found, category) in each.faults.items():
-        listed = "; ".join(f"entry {n}: {why}" for n, why in sorted(found.items())[:_MOST_LISTED])
-        others = sorted(found)[_MOST_LISTED:]
+        listed = "; ".join(f"entry {n}: {why}" for n, why in sorted(found.items())[:_MAX_LISTED])
+        others = sorted(found)[_MAX_LISTED:]
         more = f"; and entries {str(others)[1:-1]:.1000}" if others else ""
         warnings.warn(f"{len(found)} of the entries {verb} ({listed}{more})", category, 2)
     return each.fitted
 
 
 class EachFit:
-    """The entries of `fit_each`, gathered by the form of their models."""
+    """Fits the entries of `fit_each`. Those whose models have the same shapes run as one stack."""
 
     def __init__(self, model: Fitting, sequences: Iterable[Observations]) -> None:
         self._model = model
@@ -221,7 +221,11 @@ class EachFit:
                 return
             data = model._training_data(X, None, None, None)
             n_sequences = int((data.lengths > 0).sum()) if len(data.lengths) > 1 else 1
-            form = model._look_over(data), n_sequences, is_worth_cutting(data.n_rows, n_sequences)
+            form = (
+                model._inspect_data(data),
+                n_sequences,
+                is_worth_cutting(data.n_rows, n_sequences),
+            )
         except ValueError as error:
             self._give_up(n, error)
             return
@@ -247,7 +251,7 @@ class EachFit:
         try:
             template, settings = models[0]._fit_template(data), models[0]._training_settings()
             if len(entries) > 1 and not training.needs_search(template):
-                for entry in entries:  # textbook iterations, which each fit stops in its own time
+                for entry in entries:  # plain EM, which stops at a different iteration for each
                     self.fit([entry])
                 return
             n_parameters = sum(v.size for part in template.parts for v in part.values().values())
@@ -268,7 +272,7 @@ class EachFit:
         fits = run.fits()
         if len(entries) > 1 and any(fit.collapsed for fit in fits):
             for entry, fit in zip(entries, fits, strict=True):
-                if fit.collapsed:  # alone, it gets a closer search
+                if fit.collapsed:  # the search is repeated only for a single fit
                     self.fit([entry])
             entries = [own for own, fit in zip(entries, fits, strict=True) if not fit.collapsed]
             fits = [fit for fit in fits if not fit.collapsed]

@@ -1,4 +1,4 @@
-"""The distribution of the coming observations: a mixture over the states, or else simulated."""
+"""The distribution of the future observations: a mixture over the states, or else simulated."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -17,10 +17,10 @@ from hmmfast._parts.arrays import Floats
 from hmmfast.emissions._family import Family, mixed, scipy
 from hmmfast.emissions._regression import Regression
 
-#: With lags, the steps after the first are simulated so many times.
+#: With lags, the steps after the first are simulated this many times.
 N_PATHS = 40_000
-_MOST_HALVINGS = 200
-#: A count whose probability is the level itself reaches it, however that was rounded.
+_MAX_HALVINGS = 200
+#: The tolerance for a count whose cumulative probability equals the quantile's level.
 _ROUNDING = 1e-14
 
 Problem = tuple[Chain, Emitter, Batch]
@@ -32,7 +32,7 @@ class _Fields(NamedTuple):
 
 
 class Forecast(_Fields):
-    """The coming steps, given the observations so far. It unpacks as ``probs, mean``.
+    """The future steps, given the observations so far. It unpacks as ``probs, mean``.
 
     Attributes
     ----------
@@ -40,7 +40,7 @@ class Forecast(_Fields):
         P(state at each step).
     mean : ndarray of shape (n_steps, D)
         The expected observation, or for symbols their (n_steps, S) distribution. It is a dict of
-        those for a family per column, and None if the emissions don't tell.
+        those for a family per column, and None if the family has no known mean.
     """
 
     __module__ = "hmmfast"
@@ -66,7 +66,8 @@ class Forecast(_Fields):
             raise ValueError(f"q must be one or more numbers above 0 and below 1, not {q!r:.60}")
         if self._quantiles is None:
             raise ValueError(
-                "This forecast has no distribution: it is a copy, or its model has no family"
+                "This forecast has no distribution for quantiles: it has been copied or pickled, "
+                "or its model has only densities and no family"
             )
         with np.errstate(all="ignore"):
             found = self._quantiles(levels.reshape(-1))
@@ -85,7 +86,7 @@ def _stacked(several: Any) -> Any:
 
 
 def of_each(forecasts: list[Forecast]) -> Forecast:
-    """One whose fields are lists."""
+    """Join the sequences' forecasts into one whose fields are lists."""
     joined = Forecast([one.probs for one in forecasts], [one.mean for one in forecasts])
 
     def quantiles(levels: Floats) -> list[Any]:
@@ -100,7 +101,7 @@ def of_each(forecasts: list[Forecast]) -> Forecast:
 
 
 def _middle(low: Floats, high: Floats) -> Floats:
-    """With as many floats on either side, so that halving finds a value of any magnitude."""
+    """The midpoint in the order of floats, so that bisection finds a value of any magnitude."""
     ranks = sum(np.sign(x).astype(np.int64) * (np.abs(x).view(np.int64) // 2) for x in (low, high))
     return np.asarray(np.sign(ranks) * np.abs(ranks).view(np.float64))
 
@@ -123,7 +124,7 @@ def mixture_quantiles(probs: Floats, family: Family, levels: Floats) -> Floats:
     for level in levels.tolist():
         low = np.full((len(probs), family.place.n_columns), max(least, -1.0) - support.is_whole)
         high = np.minimum(low + 2, most)
-        for _ in range(_MOST_HALVINGS):
+        for _ in range(_MAX_HALVINGS):
             is_low, is_high = (
                 ~reaches(high, level) & (high < most),
                 reaches(low, level) & (low > least),
@@ -136,7 +137,7 @@ def mixture_quantiles(probs: Floats, family: Family, levels: Floats) -> Floats:
                 np.minimum(high + reach * is_low, most),
             )
         high = np.where(reaches(low, level), low, high)
-        for _ in range(_MOST_HALVINGS):
+        for _ in range(_MAX_HALVINGS):
             if not (
                 high - low > np.maximum(1e-14 * np.abs(high), support.is_whole or 1e-300)
             ).any():
@@ -157,8 +158,8 @@ def in_states_of(family: Family, chain: Chain) -> Chain:
     return chain
 
 
-class Outlook:
-    """One regression's coming observations.
+class RegressionForecast:
+    """One regression's future observations.
 
     `problem` is for their rows, with no observation in them, and `raw` has the family's columns of
     those. `recent` has its columns of the rows before.

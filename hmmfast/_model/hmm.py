@@ -33,11 +33,11 @@ from hmmfast.transitions._matrix import Matrix
 
 
 class Checked(NamedTuple):
-    """A model that has all its values, and valid ones."""
+    """A model's parts, once all their values are there and have been checked."""
 
     chain: Chain
     stack: Stack
-    #: None unless it is the same for all data, and takes them as they are.
+    #: None if the emitter depends on the data, or needs a design matrix.
     emitter: Emitter | None
     is_plain: bool
     #: The objects whose ids are in `HMM._state`, which have to stay alive.
@@ -53,7 +53,7 @@ class HMM(Uncertainty):
     Parameters
     ----------
     n_states : int
-        K.
+        The number of hidden states, K.
     emissions : Family or dict
         One family of `hmmfast.emissions`. Or, for a table, a dict from a column's name (a tuple of
         names for a vector family) to a family. Columns are independent given the state.
@@ -69,7 +69,7 @@ class HMM(Uncertainty):
     sequence_column : str, optional
         The table's column that names each row's sequence.
     n_init : "auto" or int
-        `fit` searches for the best optimum, or from this many starts.
+        The number of starts for `fit`. "auto" chooses it, and also splits and merges states.
     n_iter : int
         The most iterations of EM from a start.
     tol : float
@@ -84,7 +84,7 @@ class HMM(Uncertainty):
     Attributes
     ----------
     params_ : dict of ndarray
-        By "column.parameter", or by "parameter" for a lone family. The first axis is the state's,
+        By "column.parameter", or by "parameter" for a single family. The first axis is the state's,
         unless the parameter is shared.
     startprob_ : ndarray of shape (K,)
     transmat_ : ndarray or SciPy sparse array of shape (K, K)
@@ -147,7 +147,7 @@ class HMM(Uncertainty):
         self.n_threads = n_threads
         self.verbose = verbose
 
-    # scikit-learn's protocol, without the second that it takes to import
+    # scikit-learn's protocol, without its slow import
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments, by name."""
@@ -228,7 +228,7 @@ class HMM(Uncertainty):
         if not isinstance(self.start, str) or self.start == "free" or chain.lacks_moves():
             return chain
         if self._kind:
-            return self._with_start(chain, is_lone=True)
+            return self._with_start(chain, is_single=True)
         if self.start == "stationary" or chain.is_irreducible():
             chain.start = stationary_distribution(chain.matrix())[None]
         return chain
@@ -281,11 +281,11 @@ class HMM(Uncertainty):
 
     def _blank_rows(self, n_steps: int | None, inputs: Any) -> Batch:
         blank = layout.blank_rows(self._members(), self._kind, n_steps, inputs)
-        if not (stack := self._checked().stack).has_design:  # making that would check them
+        if not (stack := self._checked().stack).has_design:  # making a design checks the inputs
             stack.emissions.find_fault(blank)
         return blank
 
-    def _way_of_reading(self) -> Hashable:
+    def _reading_key(self) -> Hashable:
         return (
             self.sequence_column,
             self._chain_inputs(),
@@ -382,18 +382,13 @@ class HMM(Uncertainty):
         if stack is None:
             stack = self._parts(batch)
             batch = design.designed(stack, batch)
-        return sum(
-            int(
-                np.any(
-                    [
-                        ~np.isnan(f.observations(rows[:, f.columns])).all(axis=1)
-                        for f in stack.emissions
-                    ],
-                    axis=0,
-                ).sum()
-            )
-            for rows in _rows.blocks(batch)
-        )
+        n_rows = 0
+        for rows in _rows.blocks(batch):
+            is_blank = [
+                np.isnan(f.observations(rows[:, f.columns])).all(axis=1) for f in stack.emissions
+            ]
+            n_rows += len(rows) - int(np.all(is_blank, axis=0).sum())
+        return n_rows
 
     def _estimates(self) -> dict[str, Any]:
         if "params_" in vars(self):
@@ -433,8 +428,8 @@ class HMM(Uncertainty):
         currstate : int, optional
             The first state. By default it is drawn from the start.
         inputs : table, optional
-            The model's inputs, trials and times, with a row per step. Before the first row, lags
-            rest where the first state would keep them; for a link other than the identity, at 0.
+            The model's inputs, trials and times, with a row per step. Lags before the first row
+            are the first state's long-run mean, or 0 if the link is not the identity.
 
         Returns
         -------
@@ -493,7 +488,7 @@ class HMM(Uncertainty):
             self._batch(X, lengths), self.n_states, states, weights, self.n_threads
         )
 
-    def _look_over(self, data: Data) -> Hashable:
+    def _inspect_data(self, data: Data) -> Hashable:
         members = self._members()
         if members[0].columns is None:
             members = [members[0]._replace(n_columns=data.n_columns)]
@@ -526,22 +521,24 @@ class HMM(Uncertainty):
         ]
         stack = self._with_fixed(Stack(stack.chain, families), check=True)
         with np.errstate(all="ignore"):
-            stack.chain = self._with_start(stack.chain, is_lone=np.count_nonzero(data.lengths) == 1)
+            stack.chain = self._with_start(
+                stack.chain, is_single=np.count_nonzero(data.lengths) == 1
+            )
         return stack
 
-    def _with_start(self, chain: Matrix, *, is_lone: bool) -> Matrix:
+    def _with_start(self, chain: Matrix, *, is_single: bool) -> Matrix:
         """With the start that `start` asks for, for one sequence or for several."""
         start = self.start if isinstance(self.start, str) else "given"
         if start == "stationary" and not chain.is_irreducible():
             raise ValueError(
                 "start='stationary' needs transitions that lead from every state to every other"
             )
-        if start == "stationary" or (start == "auto" and is_lone and chain.is_irreducible()):
+        if start == "stationary" or (start == "auto" and is_single and chain.is_irreducible()):
             return chain.stationary()
         return chain.replace(wants_pseudo_start=start == "auto")
 
     def _with_fixed(self, stack: Stack, *, check: bool) -> Stack:
-        """With the given values of what `fixed` names held."""
+        """The stack, with the parameters that `fixed` names held at their given values."""
         places = self._places(stack)
         parts = [part.replace(held={}) for part in stack.parts]
         for key in [self.fixed] if isinstance(self.fixed, str) else self.fixed:

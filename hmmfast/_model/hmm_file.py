@@ -237,14 +237,14 @@ def _read_fit(model: Any, sections: Document) -> None:
             *(("transitions", "stationary") if isinstance(model.transitions, Kind) else ()),
         ),
     )
-    is_lone, members = isinstance(model.emissions, Family), []
+    is_single, members = isinstance(model.emissions, Family), []
     found = _read_members(given["emissions"])
     kinds = [member.family.kind for member in layout.members_of(model.emissions)]
-    if kinds != [family.kind for _, family in found] or not (is_lone or all(c for c, _ in found)):
+    if kinds != [family.kind for _, family in found] or not (is_single or all(c for c, _ in found)):
         raise ValueError('"parameters" and "settings" differ in their emissions')
     model.params_ = {}
     for columns, family in found:
-        prefix = "" if is_lone else ",".join(map(str, columns)) + "."
+        prefix = "" if is_single else ",".join(map(str, columns)) + "."
         n_columns = len(columns) if columns else family.n_given_columns()
         model.params_ |= {prefix + k: np.array(v, np.float64) for k, v in family.values().items()}
         members.append(
@@ -264,7 +264,8 @@ def _read_fit(model: Any, sections: Document) -> None:
         exported = kind.placed(model.startprob_).exported()
         model.params_ |= {key: np.array(values[0]) for key, values in exported.items()}
     _read_training(
-        model, fields('"training"', sections.get("training", {}), (), (*_TRAINING, "n_rows", "stderr"))
+        model,
+        fields('"training"', sections.get("training", {}), (), (*_TRAINING, "n_rows", "stderr")),
     )
 
 

@@ -223,7 +223,7 @@ def _sequences_of(owners: Array) -> tuple[Array, Array | None]:
     numbers = {name: n for n, name in enumerate(dict.fromkeys(names))}
     if any(map(_is_absent, numbers)):
         row = next(row for row, name in zip(firsts, names, strict=True) if _is_absent(name))
-        raise ValueError(f"The sequence column is empty at row {row}, which so has no sequence")
+        raise ValueError(f"The sequence column is empty at row {row}; name its sequence")
     if len(numbers) == len(names):
         return sizes, None
     sequences = np.fromiter(map(numbers.__getitem__, names), np.intp, len(names)).repeat(sizes)

@@ -48,12 +48,13 @@ def numbers(name: str, value: Any, whole: bool = False) -> NDArray[Any]:
     except ValueError:
         raise ValueError(f"{name} must be a rectangular array of numbers") from None
     if array.dtype.kind not in ("iu" if whole else "biuf"):
-        raise ValueError(f"{name} must hold {'whole ' * whole}numbers, not {value!r:.60}")
+        kind = "whole numbers" if whole else "numbers"
+        raise ValueError(f"{name} must hold {kind}, not {value!r:.60}")
     return as_floats(name, array) if array.dtype.kind == "f" else array
 
 
 def with_nulls(values: Any) -> Any:
-    """Nested lists with null for NaN, and "-inf" for that."""
+    """Nested lists with null for NaN, and the string "-inf" for −inf."""
     array = np.asarray(values, np.float64)
     entries = array.astype(object)
     entries[np.isnan(array)], entries[np.isneginf(array)] = None, "-inf"

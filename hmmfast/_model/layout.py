@@ -28,7 +28,7 @@ class Member(NamedTuple):
 
 
 def members_of(emissions: Any) -> list[Member]:
-    """From the argument of `HMM`."""
+    """The members for the `emissions` argument of `HMM`."""
     if isinstance(emissions, Family):
         return [Member(emissions, "", None, emissions.n_given_columns())]
     if not isinstance(emissions, Mapping) or not emissions:
@@ -55,7 +55,7 @@ def members_of(emissions: Any) -> list[Member]:
 
 
 def named(members: list[Member], X: Observations, *others: Any) -> list[Member]:
-    """A lone family takes all the columns of a table that have no other use."""
+    """A single family takes all the columns of a table that have no other use."""
     names = inputs.column_names(X[0] if isinstance(X, list) and X else X)
     if members[0].columns is not None or names is None:
         return members

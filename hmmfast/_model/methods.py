@@ -57,7 +57,7 @@ class Methods(ABC):
         """The emissions, unless they are known only by their densities."""
 
     def _parts(self, batch: Batch | None = None) -> Stack:
-        """The model, ready for this batch. A plain chain is only a stand-in."""
+        """The model's parts, ready for this batch. Here the chain is only a placeholder."""
         if (families := self._families()) is None:
             raise ValueError("The emissions of this model give only densities, not distributions")
         even = np.zeros(families[0].place.n_states)
@@ -68,7 +68,7 @@ class Methods(ABC):
         return results[0]
 
     def _blank_rows(self, n_steps: int | None, inputs: Any) -> Batch:
-        """Coming rows, with these inputs and no observations."""
+        """Future rows, with these inputs and no observations."""
         raise ValueError("This model takes no inputs")
 
     def _emission_problem(self, batch: Batch) -> tuple[Emitter, Batch]:
@@ -82,7 +82,7 @@ class Methods(ABC):
         """`_problem`, for a model that will not change and so needs no more checks."""
         return self._problem
 
-    def _way_of_reading(self) -> Hashable:
+    def _reading_key(self) -> Hashable:
         """Models for which this is equal make the same `_batch` of the same data."""
         return id(self)
 
@@ -191,7 +191,7 @@ class Methods(ABC):
         Stream
             Its ``update(X)`` takes the next rows and returns what `filter_proba` would give for
             them, and its ``log_prob`` is the `score` so far. Later changes to the model don't
-            reach it.
+            affect it.
         """
         model = copy.deepcopy(self)
         vars(model).pop("_errors", None)  # which would keep the training data
@@ -212,9 +212,9 @@ class Methods(ABC):
         X, lengths
             As for `score`.
         n_steps : int, optional
-            How far to look. By default 1, or as many as `inputs` has rows.
+            How many steps ahead. By default 1, or as many as `inputs` has rows.
         inputs : table, or a list with one per sequence, optional
-            The coming values of the model's inputs, trials and times, with a row per step.
+            The future values of the model's inputs, trials and times, with a row per step.
 
         Returns
         -------
@@ -275,8 +275,8 @@ class Methods(ABC):
         X, lengths
             As for `score`.
         algorithm : {"viterbi", "map"}, optional
-            The likeliest path, or the likeliest state at each step, which may string together
-            moves that are impossible. By default, the model's `algorithm`.
+            The likeliest path, or the likeliest state at each step, which may include
+            transitions that are impossible. By default, the model's `algorithm`.
 
         Returns
         -------
@@ -347,7 +347,7 @@ class Methods(ABC):
         X, lengths
             As for `score`.
         n : int
-            How many, for each sequence.
+            The number of paths for each sequence.
         random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
             By default, the model's `random_state`.
 
@@ -420,7 +420,7 @@ class Criteria(Methods):
         """Compute Akaike's criterion, 2·parameters − 2·log P(X). Lower is better.
 
         The arguments are those of `score`. Only free parameters count: neither structural zeros
-        nor those that training keeps.
+        nor fixed parameters.
         """
         return -2 * self.score(X, lengths) + 2 * self._count_parameters()
 

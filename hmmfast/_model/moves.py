@@ -1,4 +1,4 @@
-"""Split and merge: the way out of an optimum with two states for one, and one for two.
+"""Split and merge, for a local optimum in which two states share a regime and one covers two.
 
 The moves are ranked on a path of states, by the likelihood of that path together with rough
 Gaussians on the rows' features. EM then decides.
@@ -14,8 +14,8 @@ from hmmfast._model.data import Integers
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.walk import steps_by_label
 
-_MOST_FEATURES = 32
-#: Which merge goes with which split, by rank, round by round. -1 is for all that promise to gain.
+_MAX_FEATURES = 32
+#: Which merge goes with which split, by rank, round by round. -1 takes all that promise a gain.
 _PAIRS = (
     *((0, 0), (-1, -1), (0, 1), (1, 0), (0, 2), (2, 1)),
     *((1, 1), (2, 0), (0, 3), (3, 0), (1, 2), (0, 4)),
@@ -93,7 +93,7 @@ def _by_clusters(path: Integers, n: int, features: Floats, seed: int) -> list[Sp
 
 
 def _by_persistence(state: int, steps: Integers, features: Floats) -> Split:
-    """Where one state stands for two, a row is like the one before. Split along that likeness."""
+    """Split along the most autocorrelated direction: two regimes in a state make rows persist."""
     z = features[steps] - features[steps].mean(axis=0)
     z /= np.sqrt(np.einsum("tf,tf->f", z, z) / len(z) + 1e-9)
     before = z[:-1] + np.vstack([z[:1], z[:-2]]) / 2
@@ -121,7 +121,7 @@ def _splits(
     if times is None:
         kinds = [
             _by_clusters(path, n, features["levels"], seed),
-            [_by_persistence(*own, features["both"][:, :_MOST_FEATURES]) for own in states],
+            [_by_persistence(*own, features["both"][:, :_MAX_FEATURES]) for own in states],
         ]
     else:
         states = [(state, steps[times[steps].argsort(kind="stable")]) for state, steps in states]

@@ -1,4 +1,4 @@
-"""Decoding for batch jobs, which must not die of one record."""
+"""Decoding for batch jobs, in which one impossible sequence must not stop the others."""
 
 from typing import Any
 

@@ -18,7 +18,7 @@ from hmmfast.emissions._tails import log_sum
 KINDS = ("forecast", "ordinary")
 #: The share of a count's own probability that lies below its residual.
 SIDES = {"lower": 0.0, "mid": 0.5, "upper": 1.0}
-_MOST_ENTRIES = 2**28
+_MAX_ENTRIES = 2**28
 _ENTRIES_AT_ONCE = 2**18
 
 
@@ -36,10 +36,10 @@ def state_logs(
 ) -> Floats:
     """log P(the kernels' state given the other rows that count), less a constant per row."""
     chain, _, rows = problem
-    if rows.n_rows * chain.n_states > _MOST_ENTRIES:
+    if rows.n_rows * chain.n_states > _MAX_ENTRIES:
         raise ValueError(
             f"Residuals of {rows.n_rows} rows in {chain.n_states} states are beyond the limit of "
-            f"{_MOST_ENTRIES} for the two multiplied; take fewer sequences at a time"
+            f"{_MAX_ENTRIES} for the two multiplied; take fewer sequences at a time"
         )
     log_probs, logs = engine.log_priors(*problem, n_threads)
     possible_total(log_probs, *problem)
@@ -78,7 +78,7 @@ def pseudo_residuals(
         )
     if kind == "ordinary" and any(family.lags for family in stack.emissions):
         raise ValueError(
-            "With lags, the later rows are made of the row itself, so it has no ordinary residual; "
+            "With lags, a row is a regressor of the later rows, so it has no ordinary residual; "
             "use kind='forecast'"
         )
     logs = state_logs(stack, problem, kind, n_threads)

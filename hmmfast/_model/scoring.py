@@ -17,7 +17,7 @@ from hmmfast._model.stack import LONGEST_WHOLE
 from hmmfast._parts.arrays import Floats
 
 #: Models with more parameters than this would cost more to copy into a stack than to call.
-_MOST_STACKED_VALUES = 4096
+_MAX_STACKED_VALUES = 4096
 
 
 def score_models(
@@ -53,7 +53,7 @@ def score_models(
         if not isinstance(model, Methods):
             raise TypeError(f"models[{n}] must be an hmmfast estimator, not {model!r:.60}")
         try:
-            if (reading := model._way_of_reading()) not in batches:
+            if (reading := model._reading_key()) not in batches:
                 batches[reading] = model._batch(X, lengths)
             problem = model._problem(batches[reading]) if _is_plain(model) else None
             if problem is None or (form := _form(*problem)) is None:
@@ -83,7 +83,7 @@ def _form(chain: Chain, emitter: Emitter, batch: Batch) -> Hashable:
     """What models must have in common to be stacked; None for one that is better left alone."""
     terms = emitter.terms
     size = chain.values.size + sum(array.size for term in terms for array in term.parameters)
-    if chain.entries is not None or batch.longest > LONGEST_WHOLE or size > _MOST_STACKED_VALUES:
+    if chain.entries is not None or batch.longest > LONGEST_WHOLE or size > _MAX_STACKED_VALUES:
         return None
     if any(term.functions for term in terms):
         return None

@@ -1,4 +1,10 @@
-"""The search for the best optimum: race many starts on a sample, and converge those that lead."""
+"""The search for the best optimum of EM.
+
+A *start* is a set of initial parameters. In the *race*, many starts take EM steps side by side on a
+sample of the data, and those that can't catch up with the leader are dropped. The leader's states
+are then split and merged. The *finalists*, which end close to the best, are run to convergence on
+all the data. A *group* is one of several data sets that are fitted separately, as in `fit_each`.
+"""
 
 import sys
 import time
@@ -9,7 +15,7 @@ import numpy as np
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
 from hmmfast._model.data import Data, Sequences, ranges
-from hmmfast._model.em import Climb
+from hmmfast._model.em import AcceleratedEM
 from hmmfast._model.moves import N_MOVES, Moves
 from hmmfast._model.stack import Stack
 from hmmfast._model.starts import Labellings, Starts
@@ -17,25 +23,25 @@ from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import Mask
 from hmmfast._parts.part import Indices
 
-#: Starts that end this many nats behind the leader are converged too, up to so many of them.
-_MARGIN, _MOST_FINALISTS = 2.0, 4
+#: Starts that end within this many nats of the leader are finalists too, up to this number.
+_CLOSE, _MAX_FINALISTS = 2.0, 4
 #: A start has finished its race when a cycle gains less than this.
 _RACE_TOL = 0.05
-#: A start is dropped unless so many more cycles like its last would bring it within the margin.
+#: A start is dropped unless this many more cycles like its last would bring it within `_CLOSE`.
 _PATIENCE = 10.0
-#: Fewer sequences than this leave SIMD lanes empty, so the race cuts them into so many stretches.
+#: Fewer sequences than `_LANES` leave SIMD lanes empty, so the race cuts them into stretches.
 _LANES, _SHORTEST_STRETCH = 8, 25
 #: Up to this number of states, the leader's are split and merged.
-_MOST_TO_REARRANGE = 64
-_MOST_ROUNDS = 20
-#: A search that ends in a collapse is run again from other starts, so many times in all.
-_MOST_ATTEMPTS = 4
-#: What a collapsed model is ranked by: behind every sound one, but ahead of an impossible one.
+_MAX_REARRANGED_STATES = 64
+_MAX_ROUNDS = 20
+#: A search that ends in a collapse is run again from other starts, this many times in all.
+_MAX_ATTEMPTS = 4
+#: Added to a collapsed model's score: it is behind every sound one, but ahead of an impossible one.
 COLLAPSED = -1e15
 
 
 def count_sample_rows(n_columns: int) -> int:
-    """The most rows that the starts race on. A row of one column, such as a symbol, says least."""
+    """The most rows that the starts race on: more if each has fewer columns."""
     return max(min(2**18 // n_columns, 2**16), 2**14)
 
 
@@ -50,7 +56,7 @@ def is_worth_cutting(n_rows: int, n_sequences: int) -> bool:
 
 
 class Search:
-    """Finds the best model for each group of the data. Until it has, `leaders` gives its best."""
+    """Finds the best model for each group of the data. `leaders` gives the best so far."""
 
     def __init__(
         self, starts: Starts, sample: Sequences, data: Data, n_iter: int, tol: float, verbose: bool
@@ -67,18 +73,18 @@ class Search:
         self._whole, self._sample = sample, _cut(sample) if self._is_cut else sample
         self._has_many_starts = n_sequences > 1 and not self._is_cut
         self._race_tol = _RACE_TOL
-        self.climb: Climb | None = None
+        self.runs: AcceleratedEM | None = None
 
     def run(self, n_starts: int, seed: int, rearranges: bool) -> None:
-        """Search. `climb` then holds the finalists."""
+        """Search. `runs` then holds the finalists."""
         self._run_once(n_starts, seed, rearranges)
         if n_starts == 1 or self._n_groups > 1 or self._is_partial:
             return
         # A leader can drift into a collapse too slowly for the race to show it.
         self._race_tol /= 100
-        for attempt in range(1, _MOST_ATTEMPTS):
-            assert self.climb is not None
-            if not self.climb.collapsed[self.leaders()].any():
+        for attempt in range(1, _MAX_ATTEMPTS):
+            assert self.runs is not None
+            if not self.runs.collapsed[self.leaders()].any():
                 break
             self._run_once(n_starts, seed + attempt, rearranges)
 
@@ -92,22 +98,24 @@ class Search:
             self._converge(stack, visits, np.ones(len(stack), bool))
             return
         race = self._race(self._for_race(stack))
-        stack, visits, ranks = race.stack, race.visits, self._ranks(race).ravel()
+        stack, visits, standings = race.stack, race.visits, self._standings(race).ravel()
         is_finalist = self._finalists(race)
         if rearranges and self._n_iter > 3:
-            stack = self._improve(stack, visits, ranks, is_finalist, self._count_rounds(race), seed)
+            stack = self._improve(
+                stack, visits, standings, is_finalist, self._count_rounds(race), seed
+            )
         if not self._has_many_starts and self._frees_start():
             stack.chain = stack.chain.replace(start=self._chain.take(stack.groups).start)
         self._converge(stack, visits, is_finalist)
 
-    # The start, which one sequence or its stretches can't tell
+    # The first state's distribution, which one sequence or its stretches can't estimate
 
     def _has_pseudo_start(self) -> bool:
         chain = self._starts.template.chain
         return chain.wants_pseudo_start and chain.held.get("start") is not True
 
     def _frees_start(self) -> bool:
-        """Whether the race is run with another start than the model's."""
+        """Whether the race replaces the model's distribution of the first state."""
         return self._is_cut or self._chain.is_stationary or self._has_pseudo_start()
 
     def _for_race(self, stack: Stack) -> Stack:
@@ -131,90 +139,91 @@ class Search:
             shares /= shares.sum(axis=1, keepdims=True)
             chain.start_shares = self._weight * shares
         stack = Stack(chain, stack.emissions, stack.groups)
-        self.climb = Climb(stack, self._data, self._n_iter, self._tol * self._weight)
-        self._compete(self.climb, is_finalist, "Converging")
+        self.runs = AcceleratedEM(stack, self._data, self._n_iter, self._tol * self._weight)
+        self._compete(self.runs, is_finalist, "Converging")
 
     # The race
 
-    def _race(self, stack: Stack, ahead: Floats | None = None) -> Climb:
-        self.climb = Climb(stack, self._sample, self._n_iter, self._race_tol * self._weight)
-        self._compete(self.climb, np.ones(len(stack), bool), "Searching", ahead)
-        return self.climb
+    def _race(self, stack: Stack, ahead: Floats | None = None) -> AcceleratedEM:
+        self.runs = AcceleratedEM(stack, self._sample, self._n_iter, self._race_tol * self._weight)
+        self._compete(self.runs, np.ones(len(stack), bool), "Searching", ahead)
+        return self.runs
 
-    def _ranks(self, climb: Climb) -> Floats:
-        """The (G, S) merits, in nats of rows that weigh 1, with the collapsed behind."""
-        ranks: Floats = climb.merit / self._weight + COLLAPSED * climb.collapsed.any(axis=1)
-        return ranks.reshape(self._n_groups, -1)
+    def _standings(self, runs: AcceleratedEM) -> Floats:
+        """The (G, S) scores, in nats for rows of weight 1. Collapsed models come last."""
+        standings: Floats = runs.scores / self._weight + COLLAPSED * runs.collapsed.any(axis=1)
+        return standings.reshape(self._n_groups, -1)
 
-    def _compete(self, climb: Climb, is_entered: Mask, work: str, ahead: Any = None) -> None:
+    def _compete(self, runs: AcceleratedEM, is_entered: Mask, work: str, ahead: Any = None) -> None:
         """Run the starts that may yet win. One that was dropped returns if the leader collapses."""
-        climb.choose(is_entered & climb.is_open)
-        while len(climb.active):
-            climb.cycle()
-            is_active = is_entered & climb.is_open
+        runs.choose(is_entered & runs.is_open)
+        while len(runs.active):
+            runs.cycle()
+            is_active = is_entered & runs.is_open
             if np.count_nonzero(is_entered) > self._n_groups and is_active.any():
-                ranks = self._ranks(climb)
-                gains = climb.gain.reshape(ranks.shape) / self._weight
-                lead = ranks.max(axis=1, keepdims=True)
+                standings = self._standings(runs)
+                gains = runs.gain.reshape(standings.shape) / self._weight
+                lead = standings.max(axis=1, keepdims=True)
                 if ahead is not None:
-                    lead = np.maximum(lead, ahead[:, None] + _MARGIN)
-                has_hope = ranks + _PATIENCE * gains >= lead - _MARGIN
-                is_active = self._distinct(climb, ranks, is_active & has_hope.ravel())
-            climb.choose(is_active)
+                    lead = np.maximum(lead, ahead[:, None] + _CLOSE)
+                can_catch_up = standings + _PATIENCE * gains >= lead - _CLOSE
+                is_active = self._distinct(runs, standings, is_active & can_catch_up.ravel())
+            runs.choose(is_active)
             if time.monotonic() > self._next_report:
                 self._next_report = time.monotonic() + 0.5
                 print(
-                    f"{work}: iteration {climb.n_done.max()}, {len(climb.active)} starts running, "
-                    f"the best at {climb.merit.max():.3f}",
+                    f"{work}: iteration {runs.n_done.max()}, {len(runs.active)} starts running, "
+                    f"the best at {runs.scores.max():.3f}",
                     file=sys.stderr,
                 )
 
-    def _sizes(self, climb: Climb, groups: Indices) -> Floats:
-        """The (K, G, S) roots of the states' rows, which vary alike at any size, smallest first."""
-        visits = climb.visits.reshape(self._n_groups, -1, self._chain.n_states)[groups]
+    def _sizes(self, runs: AcceleratedEM, groups: Indices) -> Floats:
+        """The (K, G, S) square roots of the states' row counts, sorted. Roots have even noise."""
+        visits = runs.visits.reshape(self._n_groups, -1, self._chain.n_states)[groups]
         return np.sqrt(np.sort(visits).transpose(2, 0, 1).copy() / self._weight)
 
-    def _distinct(self, climb: Climb, ranks: Floats, is_asked: Mask) -> Mask:
+    def _distinct(self, runs: AcceleratedEM, standings: Floats, is_asked: Mask) -> Mask:
         """Which of these starts are not close behind another with states of the same sizes."""
-        is_distinct = is_asked.reshape(ranks.shape).copy()
+        is_distinct = is_asked.reshape(standings.shape).copy()
         groups = np.flatnonzero(is_distinct.any(axis=1))
-        sizes, gains = self._sizes(climb, groups), climb.gain.reshape(ranks.shape)[groups]
+        sizes, gains = self._sizes(runs, groups), runs.gain.reshape(standings.shape)[groups]
         is_alike = (np.abs(sizes[..., None] - sizes[:, :, None]) < 0.25).all(axis=0)
-        behind = ranks[groups, None] - ranks[groups, :, None]
+        behind = standings[groups, None] - standings[groups, :, None]
         reach = 2 * np.abs(gains) / self._weight + _RACE_TOL
-        is_later = np.tri(ranks.shape[1], k=-1, dtype=bool)
+        is_later = np.tri(standings.shape[1], k=-1, dtype=bool)
         is_behind = ((behind > 0) | ((behind == 0) & is_later)) & (behind <= reach[..., None])
         is_distinct[groups] &= ~(is_alike & is_behind).any(axis=2)
         return is_distinct.ravel()
 
-    def _finalists(self, race: Climb) -> Mask:
-        ranks = self._ranks(race)
-        is_near = ranks >= ranks.max(axis=1, keepdims=True) - _MARGIN
-        is_distinct = self._distinct(race, ranks, is_near.ravel())
-        ranks = np.where(is_distinct.reshape(ranks.shape), ranks, np.nan)
-        places = (-ranks).argsort(axis=1, kind="stable").argsort(axis=1)
-        most = 1 if self._is_partial else _MOST_FINALISTS
-        is_finalist: Mask = ((places == 0) | ((places < most) & (ranks == ranks))).ravel()
+    def _finalists(self, race: AcceleratedEM) -> Mask:
+        standings = self._standings(race)
+        is_near = standings >= standings.max(axis=1, keepdims=True) - _CLOSE
+        is_distinct = self._distinct(race, standings, is_near.ravel())
+        standings = np.where(is_distinct.reshape(standings.shape), standings, np.nan)
+        places = (-standings).argsort(axis=1, kind="stable").argsort(axis=1)
+        most = 1 if self._is_partial else _MAX_FINALISTS
+        is_finalist: Mask = ((places == 0) | ((places < most) & (standings == standings))).ravel()
         return is_finalist
 
-    def _count_rounds(self, race: Climb) -> Indices:
+    def _count_rounds(self, race: AcceleratedEM) -> Indices:
         """For each group, how many rounds may fail to improve its leader before the search ends.
 
         Starts that reach the leader by themselves show that there are few optima to look through.
         """
-        ranks, n_states = self._ranks(race), self._chain.n_states
-        sizes = self._sizes(race, groups := np.arange(len(ranks)))
-        leaders = sizes[:, groups, ranks.argmax(axis=1), None]
-        hopes = ranks + 3 * np.maximum(race.gain, 0).reshape(ranks.shape) / self._weight
-        agrees = (hopes >= ranks.max(axis=1, keepdims=True) - 1) & (
+        standings, n_states = self._standings(race), self._chain.n_states
+        sizes = self._sizes(race, groups := np.arange(len(standings)))
+        leaders = sizes[:, groups, standings.argmax(axis=1), None]
+        projected = standings + 3 * np.maximum(race.gain, 0).reshape(standings.shape) / self._weight
+        agrees = (projected >= standings.max(axis=1, keepdims=True) - 1) & (
             np.abs(sizes - leaders).max(axis=0) < 0.6
         )
         n_agreeing = agrees.sum(axis=1)
-        is_intricate = n_states > 3 or self._chain.prunes or self._has_components
+        is_hard = n_states > 3 or self._chain.prunes or self._has_components
         rounds = np.where(n_agreeing > 2, 0, np.where(n_agreeing > 1, 1, 3))
-        return np.maximum(rounds, is_intricate) * (
-            1 < n_states * (1 + self._has_components) <= _MOST_TO_REARRANGE
-        )
+        n_units = 2 * n_states if self._has_components else n_states
+        if not 1 < n_units <= _MAX_REARRANGED_STATES:
+            return np.zeros_like(rounds)
+        return np.maximum(rounds, 1) if is_hard else rounds
 
     @property
     def _has_components(self) -> bool:
@@ -224,33 +233,33 @@ class Search:
         self,
         stack: Stack,
         visits: Floats,
-        ranks: Floats,
+        standings: Floats,
         is_finalist: Mask,
         n_rounds: Indices,
         seed: int,
     ) -> Stack:
         """Race each leader's rearrangements, and new starts, against it. Updates the arrays."""
         size, rng = len(stack) // self._n_groups, np.random.default_rng(seed)
-        leaders = np.arange(self._n_groups) * size + ranks.reshape(-1, size).argmax(axis=1)
-        n_failed = np.where(np.isfinite(ranks[leaders]), 0, n_rounds)
-        for number in range(_MOST_ROUNDS):
+        leaders = np.arange(self._n_groups) * size + standings.reshape(-1, size).argmax(axis=1)
+        n_failed = np.where(np.isfinite(standings[leaders]), 0, n_rounds)
+        for number in range(_MAX_ROUNDS):
             if not len(groups := np.flatnonzero(n_failed < n_rounds)):
                 break
             search = self if len(groups) == self._n_groups else self._of_groups(groups)
-            best, ahead = stack.take(leaders[groups]), ranks[leaders[groups]]
+            best, ahead = stack.take(leaders[groups]), standings[leaders[groups]]
             best.groups = np.arange(len(groups))
             race = search._challenge(
                 best, ahead, n_failed[groups], number, int(rng.integers(2**62))
             )
-            found = search._ranks(race)
+            found = search._standings(race)
             gains = found.max(axis=1) - ahead
-            n_failed[groups] = np.where(gains > _MARGIN / 2, 0, n_failed[groups] + 1)
+            n_failed[groups] = np.where(gains > _CLOSE / 2, 0, n_failed[groups] + 1)
             if (is_better := gains > _RACE_TOL).any():
                 improved = leaders[groups[is_better]]
                 winners = (best.groups * found.shape[1] + found.argmax(axis=1))[is_better]
                 stack = stack.put(improved, race.stack.take(winners))
-                visits[improved], ranks[improved] = race.visits[winners], found.ravel()[winners]
-                is_finalist &= ranks >= ranks[leaders].repeat(size) - _MARGIN
+                visits[improved], standings[improved] = race.visits[winners], found.ravel()[winners]
+                is_finalist &= standings >= standings[leaders].repeat(size) - _CLOSE
         return stack
 
     def _of_groups(self, groups: Indices) -> "Search":
@@ -261,44 +270,41 @@ class Search:
 
     def _challenge(
         self, best: Stack, ahead: Floats, n_failed: Indices, number: int, seed: int
-    ) -> Climb:
-        """One round: the race of each group's rivals to its leader, whose rank is `ahead`."""
+    ) -> AcceleratedEM:
+        """One round: the race of each group's rivals to its leader, whose score is `ahead`."""
         labels = self._rival_labels(best, n_failed, number, seed)
         rivals = self._for_race(self._starts.from_labels(labels, seed))
         rivals = best.take(rivals.groups).put(np.arange(len(rivals)), rivals)  # with its priors
-        race = Climb(rivals, self._sample, self._n_iter, self._race_tol * self._weight)
+        race = AcceleratedEM(rivals, self._sample, self._n_iter, self._race_tol * self._weight)
         self._compete(race, np.ones(len(rivals), bool), "Searching", ahead)
         return race
 
     def _rival_labels(self, best: Stack, n_failed: Indices, number: int, seed: int) -> Labellings:
         starts, n_states = self._starts, self._chain.n_states
-        n_moves = N_MOVES * (n_states > 2 or self._chain.prunes)
+        n_moves = N_MOVES if n_states > 2 or self._chain.prunes else 0
         n_fresh = max(4, 8 - n_moves)
-        labels = np.empty((n_moves + 2 * self._has_components, starts.data.n_rows), np.int32)
-        labels[:] = path = best.decode(starts.data)  # as it is, it gets new components
-        for group in range(self._n_groups if n_moves else 0):
-            rows = slice(*starts.bounds[group : group + 2])
-            features = {kind: own[rows] for kind, own in starts.features.items()}
-            moves = Moves(
-                path[rows],
-                n_states,
-                features,
-                starts.times[rows] if starts.is_ordered else None,
-                seed,
-            )
-            for n in range(n_moves):
-                prunes = self._chain.prunes and n % 2
-                rank = n + N_MOVES * n_failed[group]
-                labels[n, rows] = moves.prune(rank // 2) if prunes else moves.swap(rank)
+        n_copies = 2 if self._has_components else 0  # of the path, to get new mixture components
+        labels = np.empty((n_moves + n_copies, starts.data.n_rows), np.int32)
+        labels[:] = path = best.decode(starts.data)
+        if n_moves:
+            for group in range(self._n_groups):
+                rows = slice(*starts.bounds[group : group + 2])
+                features = {kind: own[rows] for kind, own in starts.features.items()}
+                times = starts.times[rows] if starts.is_ordered else None
+                moves = Moves(path[rows], n_states, features, times, seed)
+                for n in range(n_moves):
+                    prunes = self._chain.prunes and n % 2
+                    rank = n + N_MOVES * n_failed[group]
+                    labels[n, rows] = moves.prune(rank // 2) if prunes else moves.swap(rank)
         for row in labels:
             starts.align(row, np.random.default_rng(seed))
         return np.vstack([labels, starts.labellings(n_fresh, seed, 12 + number * n_fresh)])
 
     def leaders(self) -> Indices:
-        """Each group's best model in `climb`."""
-        assert self.climb is not None
-        ranks = self._ranks(self.climb)
-        leaders: Indices = np.arange(len(ranks)) * ranks.shape[1] + ranks.argmax(axis=1)
+        """Each group's best model in `runs`."""
+        assert self.runs is not None
+        standings = self._standings(self.runs)
+        leaders: Indices = np.arange(len(standings)) * standings.shape[1] + standings.argmax(axis=1)
         return leaders
 
 

@@ -1,4 +1,4 @@
-"""M models of one form, each a chain and its emission families, which take EM's steps together."""
+"""A *stack*: M models with the same shapes, which take their E-steps and M-steps together."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -27,18 +27,19 @@ LONGEST_WHOLE = 6000
 
 
 class Expectation(NamedTuple):
-    """An E-step of M models. Those of two parts of the data add up."""
+    """The result of an E-step of M models. Those of two parts of the data add up."""
 
     log_prob: Floats
+    #: The expected counts of the first states, and of the transitions.
     firsts: Floats
     moves: Floats
-    #: For each family.
+    #: Each family's sufficient statistics.
     sums: list[Sums]
-    #: What else the chain counts.
+    #: Any other statistics of the chain.
     more: Any = None
 
     def of_model(self, model: int) -> "Expectation":
-        """That of one model."""
+        """One model's part of it."""
         return Expectation(*(_sliced(own, slice(model, model + 1)) for own in self))
 
 
@@ -64,7 +65,7 @@ class Emissions(tuple[Family, ...]):
     """The families of a model, whose columns are independent given the state."""
 
     def emitter(self) -> Emitter:
-        """As the kernels take them."""
+        """The emissions as the kernels take them."""
         return self.compiled()[0]
 
     def compiled(self, chain: Matrix | None = None) -> tuple[Emitter, list[int]]:
@@ -201,12 +202,9 @@ class Stack:
         return Expectation(totals, firsts, moves, _split(sums, stops), more)
 
     def _expect_in_pieces(self, data: Sequences) -> Expectation:
-        """That of one model."""
-        (emitter, stops), weights, part = (
-            self.emissions.compiled(self.chain),
-            data.weights,
-            self.chain,
-        )
+        """The E-step of one model, whose long sequences the engine cuts into pieces."""
+        part, weights = self.chain, data.weights
+        emitter, stops = self.emissions.compiled(part)
         is_valid = not np.isnan(sum(values.sum() for values in part.values().values()))
         valid = part if is_valid else part.guessed()
         chain = valid.chain() if part.is_plain else valid.unfolded()
@@ -266,7 +264,7 @@ class Stack:
         return expected.firsts + self.chain.arrivals(expected.moves)
 
     def collapsed(self, n_rows: Floats) -> Mask:
-        """Which of the (M, K) states, with so many rows each, have collapsed."""
+        """Which of the (M, K) states, with these expected numbers of rows, have collapsed."""
         found = np.zeros(n_rows.shape, bool)
         for family in self.emissions:
             if (own := family.collapsed(n_rows)) is not None:

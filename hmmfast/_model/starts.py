@@ -37,11 +37,11 @@ RECIPES = (
     (4, "both"),
     (32, "levels"),
 )
-#: Beyond so many states, clusters are not matched to given transitions.
-_MOST_MATCHED = 64
+#: Beyond this many states, clusters are not matched to given transitions.
+_MAX_MATCHED = 64
 #: A sequence is segmented at this many places.
 _TIME_CELLS = 100
-#: From so many separate fits on, the clusterings are worth dealing to threads.
+#: With this many separate fits or more, the clusterings run on several threads.
 _GROUPS_FOR_THREADS = 32
 
 
@@ -119,7 +119,7 @@ class Starts:
         )
 
     def propose(self, n_starts: int, seed: int) -> Stack:
-        """So many starts for each group. The first is the same for every seed."""
+        """`n_starts` starts for each group. The first is the same for every seed."""
         return self.from_labels(self.labellings(n_starts, seed), seed)
 
     def labellings(self, n_starts: int, seed: int, first: int = 0) -> Labellings:
@@ -135,7 +135,7 @@ class Starts:
                 row[:] = self._by_time(rng, n // 2)
                 continue
             window, kind = RECIPES[(n // 2 + 1 if self.is_ordered else n) % len(RECIPES)]
-            # A bound can be highest with states to spare.
+            # A variational bound can be highest with some states unused.
             spare = (n // 2) % n_states if self.template.chain.prunes and n % 2 else 0
             n_tries = 3 if n < 2 and n_states > 3 else 1
             points = self.features[kind], self.bounds
@@ -153,7 +153,7 @@ class Starts:
         return labels
 
     def _by_given_locations(self, labels: Labellings) -> Labellings:
-        """The paths under ever longer stays."""
+        """Viterbi paths under the given emissions, with ever stickier transitions."""
         even = np.full((*self.pooled.chain.start.shape, self.n_states), 1 / self.n_states)
         for n, row in enumerate(labels):
             chain = self.pooled.chain
@@ -252,7 +252,7 @@ class Starts:
                     np.bincount(own, minlength=n), 1
                 )
                 names[mean_times.argsort(kind="stable")] = self._states_by_time
-            elif n <= _MOST_MATCHED:
+            elif n <= _MAX_MATCHED:
                 moves = np.bincount(own[:-1] * n + own[1:], minlength=n * n).reshape(n, n)
                 allowed = chain.allowed()
                 logs = np.log(

@@ -19,7 +19,7 @@ from hmmfast._parts.arrays import Floats, check_integer
 if TYPE_CHECKING:
     from hmmfast._model.methods import Methods
 
-#: What underflows on the way to a probability above this is too small to have changed it.
+#: A probability above this can't have been changed by terms that underflowed.
 _SAFE = 1e-100
 _LOG_SAFE = math.log(_SAFE)
 
@@ -46,8 +46,8 @@ class Stream:
         self._into = into if chain.entries is None else into.tocsr()
         self._problem = model._unchanging_problem()
         # The state is P(next state given the observations so far), as this chain's start. It is
-        # in logs whenever an entry is not safe, so that a state that has sunk thousands of nats
-        # is still there when the evidence turns.
+        # in logs whenever an entry is not safe, so that a state that is thousands of nats behind
+        # can still recover.
         self._start_from(self._logs.start)
         self.log_prob, self.n_steps = 0.0, 0
 
@@ -98,14 +98,14 @@ class Stream:
         return batch
 
     def forecast(self, n_steps: int | None = None, *, inputs: Any = None) -> Forecast:
-        """Compute the distribution of the state and the expected observation at coming steps.
+        """Compute the distribution of the state and the expected observation at future steps.
 
         Parameters
         ----------
         n_steps : int, optional
             By default 1, or as many as `inputs` has rows.
         inputs : table, optional
-            The coming values of the model's inputs, trials and times, with a row per step.
+            The future values of the model's inputs, trials and times, with a row per step.
 
         Returns
         -------

@@ -10,7 +10,7 @@ from hmmfast._inference import carry, engine
 from hmmfast._inference.batch import Batch
 from hmmfast._inference.errors import impossible
 from hmmfast._model import design, training
-from hmmfast._model.forecast import Forecast, Outlook, Problem, mixture_quantiles
+from hmmfast._model.forecast import Forecast, Problem, RegressionForecast, mixture_quantiles
 from hmmfast._model.inputs import Observations
 from hmmfast._model.stream import Stream
 from hmmfast._parts.arrays import Floats
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def resumed(model: "HMM", batch: Batch, recent: Floats | None, log_prior: Floats | None) -> Problem:
-    """For rows that follow the `recent` ones, which left that prior over the kernels' states."""
+    """The engine's arguments for rows that follow the `recent` ones, from this prior."""
     stack = model._parts(batch)
     rows = design.designed(stack, batch, recent)
     return stack.problem(rows, model.n_threads, log_prior, goes_on=True)
@@ -98,11 +98,11 @@ class StreamWithInputs(Stream):
         for family, own in zip(stack.emissions, design.raw_columns(stack), strict=False):
             with np.errstate(all="ignore"):
                 if isinstance(family, Regression) and len(raw):
-                    outlook = Outlook(
+                    ahead = RegressionForecast(
                         stack, family, problem, raw[:, own], self._recent[:, own], seed
                     )
-                    means.append(outlook.mean())
-                    quantiles.append(outlook.quantiles)
+                    means.append(ahead.mean())
+                    quantiles.append(ahead.quantiles)
                 else:
                     at = family.with_inputs(raw[:, own][:, family.place.n_columns :])
                     means.append(at.expectation(probs))

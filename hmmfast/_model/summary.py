@@ -15,7 +15,7 @@ from hmmfast._model.summary_rows import Block
 from hmmfast._parts.arrays import Floats
 from hmmfast.transitions import Durations, Logit, Rates
 
-_MOST_PRINTED = 300
+_MAX_PRINTED = 300
 _LONGEST_LABEL = 60
 _NUMBERS = "estimate", "stderr", "lower", "upper"
 
@@ -42,7 +42,7 @@ class Summary:
         On the training data. None stands for what the model has no record of.
     converged : bool or None
     level : float
-        That of the intervals.
+        The confidence level of the intervals.
     notes : list of str
     """
 
@@ -110,13 +110,13 @@ class Summary:
         """The titles and the rows, and how many rows are left out."""
         sizes = np.array([len(block["places"]) for block in self._blocks])
         # Each parameter gets an equal share, so that a huge one does not crowd out the rest.
-        shares = np.arange(1, _MOST_PRINTED + 1)
-        most = max(int((np.minimum(sizes, shares[:, None]).sum(1) <= _MOST_PRINTED).sum()), 1)
+        shares = np.arange(1, _MAX_PRINTED + 1)
+        most = max(int((np.minimum(sizes, shares[:, None]).sum(1) <= _MAX_PRINTED).sum()), 1)
         tail = 50 * (1 - self.level)
         rows = [["parameter", "state", "term", "estimate", "std. error"]]
         rows[0] += [f"{tail:.10g}%", f"{100 - tail:.10g}%"]
         remarks = [""]
-        for block, size in zip(self._blocks[:_MOST_PRINTED], sizes, strict=False):
+        for block, size in zip(self._blocks[:_MAX_PRINTED], sizes, strict=False):
             own = _columns(block, slice(most), self.level)
             for n, note in enumerate(own["note"]):
                 words = "" if n else block["key"], own["state"][n], own["term"][n]
@@ -127,7 +127,7 @@ class Summary:
             if size > most:
                 rows.append(["", "…", *[""] * 5])
                 remarks.append("")
-        n_printed = np.minimum(sizes[:_MOST_PRINTED], most).sum()
+        n_printed = np.minimum(sizes[:_MAX_PRINTED], most).sum()
         return _aligned(rows, remarks), int(sizes.sum() - n_printed)
 
 

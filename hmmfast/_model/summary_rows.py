@@ -57,9 +57,12 @@ class _Parameter(NamedTuple):
 def blocks(model: Any, errors: dict[str, Any]) -> list[Block]:
     """The rows of `HMM`, or of an estimator that keeps its parameters in attributes."""
     estimates = model._estimates()
-    own = _of_members if hasattr(model, "_members") else _of_attributes
+    if hasattr(model, "_members"):
+        own = _of_members(model, errors)
+    else:
+        own = _of_attributes(model, estimates, errors)
     parameters = [
-        *own(model, estimates, errors),
+        *own,
         *(
             _Parameter(key, SIMPLEX, n, [], estimates[key], errors.get(key))
             for key, n in (("transmat", 2), ("startprob", 1))
@@ -138,9 +141,7 @@ def _fixed_keys(model: Any) -> set[str]:
     return fixed
 
 
-def _of_members(
-    model: Any, estimates: dict[str, Any], errors: dict[str, Any]
-) -> Iterator[_Parameter]:
+def _of_members(model: Any, errors: dict[str, Any]) -> Iterator[_Parameter]:
     stack = model._parts()
     owners = [
         (member.prefix, family, member.columns)

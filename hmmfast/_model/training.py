@@ -7,7 +7,7 @@ import numpy as np
 
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Array, Batch
-from hmmfast._model import ages, chart, design, em
+from hmmfast._model import ages, coordinates, design, em
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.monitor import ConvergenceMonitor
 from hmmfast._model.search import Search, count_sample_rows, count_starts
@@ -16,9 +16,9 @@ from hmmfast._model.starts import Starts
 from hmmfast._parts.arrays import NO_EVIDENCE, Floats, check_integer
 from hmmfast.emissions._family import Family
 
-#: Where no start has to be made, so many rows give the scale of the data.
+#: If all the values are given, the scale of the data is taken from this many rows.
 SCALE_ROWS = 1024
-#: So many rows are fetched of a state or a column that the sample lacks.
+#: The rows that are fetched for each known state, and for each column that the sample lacks.
 _EXTRA_ROWS = 256
 #: A regression that has taken more iterations than this to converge is on a ridge.
 _SLOW = 15
@@ -30,7 +30,7 @@ class Settings(NamedTuple):
     n_init: int | str
     n_iter: int
     tol: float
-    #: Whether textbook iterations go on past a plateau. Those of a search always do.
+    #: Whether plain EM goes on past a plateau. The accelerated EM of a search always does.
     is_strict: bool
     seed: int
     verbose: bool = False
@@ -72,7 +72,7 @@ def draw_seed(random_state: Any) -> int:
 
 
 def survey(families: list[Family], columns: list[slice], data: Data) -> list[Floats]:
-    """What each family wants to know about all of its columns of the data."""
+    """Each family's `survey`, such as the largest count, over all the data."""
 
     def work(part: Sequences) -> list[Floats]:
         found = [
@@ -87,7 +87,7 @@ def survey(families: list[Family], columns: list[slice], data: Data) -> list[Flo
 def make_starts(
     template: Stack, data: Data, most_rows: int, guesses: bool = True
 ) -> tuple[Starts, Sequences]:
-    """What makes starts from a checked sample of the data, and that sample."""
+    """Check a sample of the data, and return the `Starts` for it, and the sample."""
     sample = data.sample(most_rows, whole=not template.chain.is_irreducible())
     x = _rows.joined(sample.batch)
     emissions = template.emissions
@@ -111,7 +111,7 @@ def make_starts(
 def never_observed(column: int, name: object = None, has_design: bool = False) -> ValueError:
     """The error for a column that holds only missing values."""
     what = f"Column {name!r}" if isinstance(name, str) else f"Feature {column}"
-    where = " in a row that has its inputs and lags, and is not skipped" * has_design
+    where = " in a row that has its inputs and lags, and is not skipped" if has_design else ""
     return ValueError(f"{what} of X is never observed{where}, so nothing can be learnt about it")
 
 
@@ -184,12 +184,12 @@ class Training:
             )
             is_free = not (data.has_states or self._starts.has_given_locations)
             self._search.run(n_starts, settings.seed, rearranges=is_auto and is_free)
-            climb = self._search.climb
-            assert climb is not None
-            if settings.n_iter and not np.isfinite(climb.merit[self._search.leaders()]).all():
+            runs = self._search.runs
+            assert runs is not None
+            if settings.n_iter and not np.isfinite(runs.scores[self._search.leaders()]).all():
                 self._refuse(self._starts.pooled)
         if settings.verbose and data.spans is None:
-            for log_prob in climb.histories(self._search.leaders())[0]:
+            for log_prob in runs.histories(self._search.leaders())[0]:
                 self._monitor._record(log_prob)
 
     def _refuse(self, stack: Stack) -> None:
@@ -223,7 +223,7 @@ class Training:
         for n, history in enumerate(histories):
             if converged[n] and _SLOW < len(history) < self._settings.n_iter:
                 with np.errstate(all="ignore"):
-                    found = chart.polished(*alone(stack, n, self._data), self._settings.tol)
+                    found = coordinates.polished(*alone(stack, n, self._data), self._settings.tol)
                 if found is not None:
                     stack = stack.put(np.array([n]), found[0])
                     history.append(found[1])
@@ -232,31 +232,21 @@ class Training:
     def fits(self, unless_unstarted: bool = False) -> list[Fit]:
         """Each group's model. `unless_unstarted` gives none if no iteration has ended."""
         weight = self._data.row_weight
-        if self._search is None or (climb := self._search.climb) is None:
+        if self._search is None or (runs := self._search.runs) is None:
             if (last := self._last) is None:
-                return (
-                    []
-                    if unless_unstarted or not self._starts
-                    else [
-                        Fit(
-                            design.with_typical_inputs(self._starts.pooled, self._data),
-                            0,
-                            [],
-                            False,
-                            [],
-                            [],
-                        )
-                    ]
-                )
+                if unless_unstarted or not self._starts:
+                    return []
+                stack = design.with_typical_inputs(self._starts.pooled, self._data)
+                return [Fit(stack, 0, history=[], converged=False, collapsed=[], unvisited=[])]
             stack, visits = last.after, last.before.visits(last.expected)
             histories, converged = [list(self._monitor.history)], [self._converged]
         else:
-            if unless_unstarted and not climb.n_done.any():
+            if unless_unstarted and not runs.n_done.any():
                 return []
             leaders = self._search.leaders()
-            stack, visits = climb.stack.take(leaders), climb.visits[leaders]
-            histories = climb.histories(leaders)
-            converged = (climb.converged[leaders] & (not unless_unstarted)).tolist()
+            stack, visits = runs.stack.take(leaders), runs.visits[leaders]
+            histories = runs.histories(leaders)
+            converged = (runs.converged[leaders] & (not unless_unstarted)).tolist()
             if not self._data.has_states and all(p.is_exchangeable() for p in self._template.parts):
                 with np.errstate(all="ignore"):
                     stack, order = stack.ordered()
@@ -271,15 +261,15 @@ class Training:
         with np.errstate(all="ignore"):
             stack = design.with_typical_inputs(stack, self._data)
             separated = design.separations(stack, self._data)
-        is_amiss: Any = (collapsed | unvisited).any(axis=1).tolist()
+        has_fault: Any = (collapsed | unvisited).any(axis=1).tolist()
         return [
             Fit(
                 stack,
                 n,
                 history,
                 converged[n],
-                collapsed[n].nonzero()[0].tolist() if is_amiss[n] else [],
-                unvisited[n].nonzero()[0].tolist() if is_amiss[n] else [],
+                collapsed[n].nonzero()[0].tolist() if has_fault[n] else [],
+                unvisited[n].nonzero()[0].tolist() if has_fault[n] else [],
                 separated[n],
             )
             for n, history in enumerate(histories)
@@ -302,7 +292,7 @@ def needs_search(template: Stack) -> bool:
 
 
 def faults(fit: Fit, n_iter: int, tol: float) -> list[tuple[str, type[Warning]]]:
-    """What is amiss with a fit."""
+    """The warnings about a fit, each with its category."""
     found: list[tuple[str, type[Warning]]] = []
     if fit.unvisited:
         found.append((unvisited_message(fit.unvisited), RuntimeWarning))

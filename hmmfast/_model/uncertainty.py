@@ -11,7 +11,7 @@ from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
 from hmmfast._inference.chain import is_sparse
 from hmmfast._model import information, summary
-from hmmfast._model.chart import count_entries
+from hmmfast._model.coordinates import count_entries
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.design import Designed
 from hmmfast._model.fitting import Fitting
@@ -22,11 +22,11 @@ from hmmfast._model.methods import Criteria
 from hmmfast._model.stack import Stack
 from hmmfast._model.training import Fit, alone
 
-#: Training data of up to so many values are copied. Larger ones are kept as they are.
-_MOST_COPIED = 2**16
-#: Saving computes the standard errors if that takes at most so many products: under a second.
+#: Training data of up to this many values are copied. Larger ones are kept as they are.
+_MAX_COPIED = 2**16
+#: Saving computes the standard errors if that takes at most this many products: under a second.
 _QUICK = 5e8
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 def _fingerprint(batch: Batch) -> bytes:
@@ -34,7 +34,7 @@ def _fingerprint(batch: Batch) -> bytes:
 
 
 class _LazyErrors:
-    """A fit and its data. It is pickled as its `result`, and never with the data."""
+    """A fit and its data, until the errors are needed. It is pickled without the data."""
 
     def __init__(self, model: "Uncertainty", fit: Fit, data: Sequences, fingerprint: Any) -> None:
         self._model = object.__new__(type(model))
@@ -120,7 +120,7 @@ class Uncertainty(Fitting, Criteria):
         batch, fingerprint = data.batch, None
         if data.spans is not None or isinstance(batch, Designed):  # those are copies already
             pass
-        elif data.n_rows * data.n_columns <= _MOST_COPIED:
+        elif data.n_rows * data.n_columns <= _MAX_COPIED:
             batch = Batch(np.concatenate(batch.arrays), batch.lengths)
             data = Sequences(batch, data.states, data.weights, data.n_threads)
         else:
@@ -206,7 +206,7 @@ class Uncertainty(Fitting, Criteria):
         return {"stderr": {"values": {k: with_nulls(v) for k, v in found["errors"].items()}, **own}}
 
     def _read_errors(self, document: Any) -> None:
-        """The reverse, once the model has its parameters."""
+        """Take the "stderr" of a model file, once the model has its parameters."""
         found = fields(
             '"stderr"', document, ("values", "log_likelihood", "n_rows", "is_at_optimum")
         )
@@ -236,18 +236,23 @@ def without_training_data(model: Any) -> Any:
 
 
 def remarks(found: Document) -> list[str]:
-    """What a reader of the standard errors has to know."""
-    loose = [
+    """The warnings that go with the standard errors."""
+    unidentified = [
         key + (str(index) if index else "")
         for key, values in found["errors"].items()
         for index in np.argwhere(np.isnan(values)).tolist()
     ]
     notes = []
-    if loose:
-        more = f" and {len(loose) - _MOST_LISTED} more" if len(loose) > _MOST_LISTED else ""
+    if unidentified:
+        more = (
+            f" and {len(unidentified) - _MAX_LISTED} more"
+            if len(unidentified) > _MAX_LISTED
+            else ""
+        )
         notes.append(
-            f"The data don't identify {', '.join(loose[:_MOST_LISTED])}{more}: the information is "
-            "singular, so those have no standard error. Try fewer states, or share or fix them"
+            f"The data don't identify {', '.join(unidentified[:_MAX_LISTED])}{more}: "
+            "the information is singular, so those have no standard error. "
+            "Try fewer states, or share or fix them"
         )
     if not found["is_at_optimum"]:
         notes.append(

@@ -10,7 +10,7 @@ from hmmfast._inference.chain import sum_tolerance
 
 Floats = NDArray[np.float64]
 
-#: An expected count up to this is no evidence: the parameters that rest on it stay as they are.
+#: An expected count up to this is no evidence: the M-step leaves its parameters as they are.
 NO_EVIDENCE = 1e-150
 
 

@@ -13,7 +13,7 @@ from hmmfast._parts.domains import Mask
 
 #: Regressors are collinear if a combination of them has less than this share of their variance.
 COLLINEAR = 1e-13
-#: What a regressor that a state has not seen vary adds to its information, as a share.
+#: Added to the scaled information's diagonal, in case a regressor is constant in a state.
 _JITTER = 1e-14
 
 
@@ -65,7 +65,7 @@ def centred(coef: Floats, centre: Floats | None) -> Floats:
 
 
 def uncentred_gradient(gradient: Floats, centre: Floats) -> Floats:
-    """From that with respect to the centred coefficients."""
+    """The gradient in the coefficients, from that in the centred ones."""
     return gradient + gradient[..., :1] * centre
 
 
@@ -93,7 +93,7 @@ class Directions(NamedTuple):
 
 
 def directions(tied: Floats, centre: Floats, root: Floats) -> Directions:
-    """Within the span of `ties`. Entries that those leave alone, or tie, stay exactly so."""
+    """A basis of the span of `ties`. Fixed entries stay exactly fixed, and shared ones equal."""
     moved = centred(np.broadcast_to(tied, (len(centre), *tied.shape)), centre[:, None])
     if not len(tied):
         return Directions(moved, moved)
@@ -139,13 +139,13 @@ def combine(weights: Floats, basis: Floats) -> Floats:
 
 
 def ridge(penalty: Any, size: int) -> Floats:
-    """Each coefficient's weight in a penalty that spares the intercept."""
+    """Each coefficient's weight in a ridge penalty, which is 0 for the intercept."""
     weights: Floats = penalty * (np.arange(size) > 0) * 1.0
     return weights
 
 
 def least_information(information: Floats, root: Floats) -> Floats:
-    """That of the worst determined change which moves the predictions by one standard deviation."""
+    """The least information in any change that moves the predictions by one standard deviation."""
     inverse = np.linalg.inv(root)
     least: Floats = np.linalg.eigvalsh(inverse.swapaxes(-1, -2) @ information @ inverse)[..., 0]
     return least

@@ -34,11 +34,11 @@ def unit_changes(is_free: Mask, sizes: Any) -> Floats:
 class Domain:
     """Any finite numbers."""
 
-    #: Whether the value can be exactly zero, and so rule data out for good.
+    #: Whether the value can be exactly zero, which EM can never leave.
     can_vanish = False
 
     def tidied(self, values: Floats) -> Floats:
-        """Given values, less what rounding has put outside the domain."""
+        """The given values, with rounding errors that left the domain corrected."""
         return values
 
     def check(self, name: str, values: Floats) -> None:
@@ -46,7 +46,7 @@ class Domain:
         require(name, values, ~np.isinf(values), "finite")
 
     def to_free(self, values: Floats) -> Floats:
-        """Coordinates, of the same shape."""
+        """Unconstrained coordinates, of the same shape."""
         return values
 
     def from_free(self, free: Floats) -> Floats:
@@ -111,7 +111,7 @@ class Interval(Domain):
 
 
 class Simplex(Domain):
-    """Distributions along the last axis. Square roots measure distance as the likelihood does."""
+    """Distributions along the last axis. Coordinates are square roots, as in Fisher's metric."""
 
     can_vanish = True
 

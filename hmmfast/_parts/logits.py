@@ -9,13 +9,13 @@ from hmmfast._parts.domains import Domain, Mask
 #: In the order of the kernel's enumeration.
 USES = ("symbols", "moves", "stationary moves")
 #: The most that one M-step changes a logit, for one standard deviation of the regressors.
-_REACH = 3.0
+_MAX_STEP = 3.0
 #: With less information than this, a logit could move by 7 at little cost.
 SEPARATED = 0.02
 
 
 class Logits(Domain):
-    """Finite coefficients, but that an intercept of −inf rules its outcome out."""
+    """Finite coefficients, except that an intercept of −inf rules its outcome out."""
 
     def check(self, name: str, values: Floats) -> None:
         is_ruled_out = np.isneginf(values) & (np.arange(values.shape[-1]) == 0)
@@ -31,13 +31,13 @@ def without_slopes_of_zeros(coef: Floats) -> Floats:
 
 
 def parameters(coef: Floats, centre: Floats | None, use: str) -> tuple[Floats, ...]:
-    """Those of the kernel."""
+    """The kernel's parameters: the centred coefficients, the centre, and the index of `use`."""
     middle = np.zeros((1, coef.shape[-1])) if centre is None else centre[:, 0, 0]
     return coefficients.centred(coef, centre), middle, np.array([[float(USES.index(use))]])
 
 
 def probabilities(logits: Floats) -> Floats:
-    """Along the last axis."""
+    """The softmax along the last axis."""
     odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
     probs: Floats = odds / odds.sum(axis=-1, keepdims=True)
     return probs
@@ -66,12 +66,14 @@ def step(gradient: Floats, information: Floats, basis: coefficients.Directions) 
         gradient.reshape(information.shape[:3]),
         basis.centred.reshape(*basis.centred.shape[:3], -1),
     )
-    weights *= _REACH / np.maximum(np.abs(weights).max(axis=1, keepdims=True, initial=0), _REACH)
+    weights *= _MAX_STEP / np.maximum(
+        np.abs(weights).max(axis=1, keepdims=True, initial=0), _MAX_STEP
+    )
     return coefficients.combine(weights, basis.plain)
 
 
 def separated(information: Floats, root: Floats, is_free: Mask) -> Mask:
-    """Which (M, K, S) outcomes, of those with free coefficients, the regressors all but decide."""
+    """Which (M, K, S) outcomes, of those with free coefficients, the regressors predict exactly."""
     n, size = is_free.shape[-2:]
     own = np.einsum("mksfsg->mksfg", information.reshape(*information.shape[:2], n, size, n, size))
     is_weak = coefficients.least_information(own, root) < SEPARATED

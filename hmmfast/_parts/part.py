@@ -14,7 +14,7 @@ Indices = NDArray[np.intp]
 
 
 class Parameter(NamedTuple):
-    """A declaration."""
+    """The declaration of a parameter."""
 
     domain: Domain
     #: The names of its axes after those of the model and the state.
@@ -38,7 +38,7 @@ class Part:
     """Each parameter is an attribute of shape (M, K, ...). A part is replaced, never changed."""
 
     declared: Mapping[str, Parameter] = MappingProxyType({})
-    #: The parameters that training keeps: True for all of one, or a mask of its entries.
+    #: The parameters that training holds fixed: True for all of one, or a mask of its entries.
     held: Mapping[str, Any] = MappingProxyType({})
     #: Other attributes that are None, or have a first axis of M models or of one for all.
     per_model: ClassVar[tuple[str, ...]] = ()
@@ -121,7 +121,7 @@ class Part:
         return self.replace(**{name: v[models, order] for name, v in self.values().items()})
 
     def directions(self, name: str, counts: Any) -> Floats:
-        """The (r, K, ...) ways in which one model's parameter is free, in natural units.
+        """The (r, K, ...) basis of the free changes of one model's parameter, in natural units.
 
         A change of 1 is about what one observation would notice. `counts` are the trials behind
         its entries, which say which of them are on the boundary.
@@ -135,5 +135,5 @@ class Part:
         return None
 
     def log_prior(self) -> Floats | None:
-        """What EM's objective has beside the log-likelihood, for each model; None for nothing."""
+        """What EM's objective adds to each model's log-likelihood; None if there is no prior."""
         return None

@@ -7,7 +7,7 @@ import numpy as np
 from hmmfast._parts.arrays import Floats, ratio_or, sum_per_model
 from hmmfast._parts.domains import Simplex
 
-#: What a row of transitions or symbols gets, in observations, so that nothing becomes impossible.
+#: The total count that is added to a row of transitions or symbols, so that none becomes zero.
 PSEUDO_COUNT = 1e-3
 
 

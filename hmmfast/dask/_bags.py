@@ -131,7 +131,8 @@ def _training_part(
     labels = [np.ravel(real_array(own, "states")) for own in states]
     if len(labels) != len(items):
         raise ValueError(
-            f"Partition {partition} has {len(items)} sequences, but that of states {len(labels)}"
+            f"Partition {partition} has {len(items)} sequences in the data, "
+            f"but {len(labels)} in states"
         )
     for n, (own, length) in enumerate(zip(labels, part.lengths.tolist(), strict=True)):
         if len(own) != length:

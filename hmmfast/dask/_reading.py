@@ -77,7 +77,9 @@ def _chosen(known: Columns, columns: Columns, names: list[Any]) -> list[Any]:
 def _named(model: HMM, members: list[Member], names: list[Any], columns: Columns) -> list[Member]:
     if members[0].prefix:
         if columns is not None:
-            raise TypeError("columns is for a lone family, but emissions names the columns")
+            raise TypeError(
+                "columns is for a single family, but emissions names the columns already"
+            )
         return members
     (member,) = members
     free = [

@@ -163,7 +163,9 @@ def _add_counts(counts: Any) -> Any:
 def _runs_of(sequences: Any) -> tuple[Any, Array, Array]:
     """The name, the first row and the length of each run of equal cells."""
     if sequences.hasnans:
-        raise ValueError(f"Column {sequences.name!r} is empty in some rows, which have no sequence")
+        raise ValueError(
+            f"Column {sequences.name!r} is empty in some rows, so they belong to no sequence"
+        )
     cells, begins = sequences.array, np.ones(len(sequences), bool)
     begins[1:] = cells[1:] != cells[:-1]
     starts = np.flatnonzero(begins)

@@ -158,7 +158,7 @@ class Categorical(Probabilities):
         return embed(sample, self.n_symbols, self.place.n_states)
 
     def moments(self) -> tuple[Floats, Floats]:
-        """Of the symbol's index."""
+        """The mean and standard deviation of the symbol's index."""
         indices = np.arange(self.n_symbols, dtype=np.float64)
         mean = self.probs @ indices
         return mean, np.sqrt(np.maximum(self.probs @ indices**2 - mean**2, 0))
@@ -169,7 +169,7 @@ class Categorical(Probabilities):
         return shares[:, 0] if self.place.n_columns == 1 else shares
 
     def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
-        """Of the symbol's index."""
+        """The tails of the symbol's index."""
         is_below = np.arange(self.n_symbols) <= x[..., None]
         return log((self.probs * is_below).sum(axis=-1)), log((self.probs * ~is_below).sum(axis=-1))
 

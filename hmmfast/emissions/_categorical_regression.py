@@ -16,7 +16,7 @@ from hmmfast.emissions._regression import Regression
 from hmmfast.emissions._sample import Sample
 
 #: The most coefficients of one state: the information has the square of that.
-_MOST_COEFFICIENTS = 1024
+_MAX_COEFFICIENTS = 1024
 
 
 class CategoricalRegression(Regression):
@@ -65,10 +65,10 @@ class CategoricalRegression(Regression):
             raise ValueError("Categorical with inputs or lags takes one column; give each its own")
         n_symbols = self.n_symbols
         sized = self.replace(base=self.base.replace(n_symbols=n_symbols or 1))
-        if (size := sized.n_symbols * sized.n_regressors) > _MOST_COEFFICIENTS:
+        if (size := sized.n_symbols * sized.n_regressors) > _MAX_COEFFICIENTS:
             raise ValueError(
                 f"{n_symbols} symbols with these inputs and lags have {size} coefficients per "
-                f"state, more than the limit of {_MOST_COEFFICIENTS}"
+                f"state, more than the limit of {_MAX_COEFFICIENTS}"
             )
         new = super(CategoricalRegression, sized).placed(place, prefix)
         new.base._is_sized = n_symbols > 0

@@ -23,7 +23,7 @@ from hmmfast.emissions._sample import Sample
 
 @cache
 def _histories(n_states: int, lags: int, is_whole: bool) -> Floats:
-    """(C, p + 1, K): 1 at the state of each step, the latest first. Unless whole, all stay put."""
+    """(C, p + 1, K): 1 at the state of each step, the latest first. Or only constant histories."""
     if is_whole:
         states = np.indices((n_states,) * (lags + 1)).reshape(lags + 1, -1).T
     else:
@@ -71,7 +71,7 @@ class CentredAutoregression(GaussianRegression):
 
     @property
     def memory(self) -> int:
-        return self.lags * self.remembers
+        return self.lags if self.remembers else 0
 
     def for_labels(self) -> Self:
         return self.replace(remembers=False)
@@ -121,7 +121,7 @@ class CentredAutoregression(GaussianRegression):
         coef = self._least_squares(sample, y)[0]
         return {"mean": sample.average(y), "ar": coef[..., 1:], "sd": self.data_unit}
 
-    def _levers(self, n_histories: int) -> tuple[Floats, Floats]:
+    def _intercept_slopes(self, n_histories: int) -> tuple[Floats, Floats]:
         """How each history's intercept moves with the (M, C, D, K) means and (M, C, D, p) `ar`."""
         histories, means, ar = self._expanded(n_histories)
         return histories[:, :1] - ar @ histories[:, 1:], self.centre[..., 1:] - means[..., 1:]
@@ -148,20 +148,20 @@ class CentredAutoregression(GaussianRegression):
         weights = (self.sd**-2).repeat(n // self.place.n_states, 1)[..., None]
         before = self._centred_coef(n)
         if self.held.get("mean") is not True:
-            levers = self._levers(n)[0]
-            weighted = (weights * squares[..., 0, :1] * levers).transpose(0, 2, 3, 1)
-            gradient = np.add.reduce(weights * pull[..., :1] * levers, 1)
-            change = self._step("mean", weighted @ levers.swapaxes(1, 2), gradient)
+            slopes = self._intercept_slopes(n)[0]
+            weighted = (weights * squares[..., 0, :1] * slopes).transpose(0, 2, 3, 1)
+            gradient = np.add.reduce(weights * pull[..., :1] * slopes, 1)
+            change = self._step("mean", weighted @ slopes.swapaxes(1, 2), gradient)
             new = self.updated(mean=self.mean + change)
-            pull = pull - squares[..., 0] * np.einsum("mcdk,mkd->mcd", levers, change)[..., None]
+            pull = pull - squares[..., 0] * np.einsum("mcdk,mkd->mcd", slopes, change)[..., None]
         if self.held.get("ar") is not True:
-            levers = new._levers(n)[1]
-            rows = squares[..., 1:, :] + levers[..., None] * squares[..., :1, :]
-            information = rows[..., 1:] + rows[..., :1] * levers[..., None, :]
+            slopes = new._intercept_slopes(n)[1]
+            rows = squares[..., 1:, :] + slopes[..., None] * squares[..., :1, :]
+            information = rows[..., 1:] + rows[..., :1] * slopes[..., None, :]
             information = self._by_state(weights[..., None] * information) + np.diag(
                 self._ridge[1:]
             )
-            gradient = self._by_state(weights * (pull[..., 1:] + levers * pull[..., :1]))
+            gradient = self._by_state(weights * (pull[..., 1:] + slopes * pull[..., :1]))
             gradient -= self._ridge[1:] * self.ar
             flat = len(gradient), -1, self.lags
             change = self._step("ar", information.reshape(*flat, self.lags), gradient.reshape(flat))
@@ -174,7 +174,7 @@ class CentredAutoregression(GaussianRegression):
         squares, cross, scatter = self._sums(sums)
         n = squares.shape[1]
         pull = cross[..., 0, :] * (self.sd**-2).repeat(n // self.place.n_states, 1)[..., None]
-        of_means, of_ar = self._levers(n)
+        of_means, of_ar = self._intercept_slopes(n)
         return {
             "mean": np.einsum("mcdk,mcd->mkd", of_means, pull[..., 0]),
             "ar": self._by_state(pull[..., 1:] + of_ar * pull[..., :1]) - self._ridge[1:] * self.ar,

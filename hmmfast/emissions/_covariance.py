@@ -77,7 +77,7 @@ def is_singular(covars: Floats) -> Mask:
 def correlated(covars: Floats) -> Floats:
     """Matrices that turn changes of single means, in conditional deviations, into whitened ones.
 
-    Where features go together closely, the first all lie across their ridge, and none along it.
+    With strongly correlated features, no change of a single mean follows the long axis.
     """
     precisions = diagonal(np.asarray(np.linalg.inv(covars), np.float64))
     return np.asarray(np.linalg.cholesky(covars) * np.sqrt(precisions)[..., None, :])

@@ -1,4 +1,4 @@
-"""Coordinates for symbols, in which those with like neighbours are near each other.
+"""Coordinates for symbols, in which those with similar neighbours are near each other.
 
 They come from the correspondence analysis of the symbols against what precedes and follows them,
 and let the rows of any state be clustered by where they occur, not by what they look like.
@@ -10,9 +10,9 @@ from hmmfast._parts.arrays import Floats
 from hmmfast._parts.part import Indices
 from hmmfast.emissions._sample import Sample
 
-#: A symbol's neighbours are told apart in so many classes.
+#: A symbol's neighbours are grouped into this many classes.
 _CONTEXTS = 32
-_LEAST_COORDINATES = 8
+_MIN_COORDINATES = 8
 
 
 def count_symbols(sample: Sample, n_symbols: int) -> tuple[Indices, Floats]:
@@ -48,7 +48,7 @@ def embed(sample: Sample, n_symbols: int, n_states: int) -> tuple[Floats, Floats
     damped = rows + 2  # a rare symbol's neighbours say little
     residuals = (pairs - rows * columns / total) / np.sqrt(damped * (columns + 1))
     axes, strengths, _ = np.linalg.svd(residuals, full_matrices=False)
-    kept = max(min(n_symbols - 1, max(_LEAST_COORDINATES, n_states), 2 * width), 1)
+    kept = max(min(n_symbols - 1, max(_MIN_COORDINATES, n_states), 2 * width), 1)
     even = axes[..., :kept] * np.sqrt(total / damped)
     leading = even * strengths[:, None, :kept] / (strengths[:, None, :1] + 1e-12)
     levels, spreads = (

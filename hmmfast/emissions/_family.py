@@ -49,7 +49,7 @@ class Family(Part):
     shared : list of str
         The parameters that have one value in all states.
     skip : int
-        So many rows at the start of each sequence count as missing.
+        The number of rows at the start of each sequence that count as missing.
 
     Examples
     --------
@@ -68,7 +68,7 @@ class Family(Part):
     options: ClassVar[tuple[str, ...]] = ()
     #: The parameters that have collapsed when they reach their limits.
     collapsing: ClassVar[tuple[str, ...]] = ()
-    #: How many M-steps it takes from `guess` to a fair start.
+    #: How many M-steps it takes from `guess` to usable starting values.
     n_starting_steps: ClassVar[int] = 1
     #: Whether its observations may be text.
     takes_symbols = False
@@ -218,7 +218,7 @@ class Family(Part):
         return np.reshape(rows, (len(states), -1))
 
     def draw_rows(self, raw: Floats, states: Indices, rng: np.random.Generator) -> NDArray[Any]:
-        """`draw`, given the rows of the columns that it reads. The states are its terms'."""
+        """`draw`, given the rows of the columns that it reads, and the states of its terms."""
         if not self.input_columns():
             return self.draw(states, rng)
         at = self.indexed((0, states, None)).with_inputs(raw[:, self.place.n_columns :])
@@ -256,7 +256,7 @@ class Family(Part):
         return whole, distinct, tuple(size for n, size in enumerate(whole) if n not in hidden)
 
     def placed(self, place: Place, prefix: str = "") -> Self:
-        """A model's own copy, with checked (1, K, ...) parameters that are NaN where not given."""
+        """One model's copy, with checked (1, K, ...) parameters that are NaN where not given."""
         new, values = self.replace(place=place), {}
         for name, given in self.values().items():
             whole, distinct, shown = new._shapes(name)
@@ -304,7 +304,7 @@ class Family(Part):
         return ()
 
     def survey(self, block: NDArray[Any]) -> list[float]:
-        """Numbers about some rows, whose largest over all rows `surveyed` is given."""
+        """Statistics of some rows, such as the largest. `surveyed` gets their maxima over all."""
         return (
             [np.fmax.reduce(block, None), -np.fmin.reduce(block, None)] if self.is_tabulated else []
         )
@@ -425,7 +425,7 @@ class Family(Part):
         return self
 
     def started(self, sums: Sums, firsts: Indices, step: int) -> Self:
-        """From the sums over rows with labels. `firsts` are each model's group's first model."""
+        """Starting values, from sums over labelled rows. `firsts` has each group's first model."""
         fitted = self.maximize(sums)
         blended = {
             name: (1 - _BLEND) * getattr(fitted, name) + _BLEND * values
@@ -435,7 +435,7 @@ class Family(Part):
         return fitted.updated(**blended)
 
     def diversified(self, sample: Sample, labels: NDArray[np.int32], seed: int) -> Self:
-        """With a difference between components that the (S, n) labels can't tell apart, if any."""
+        """With a mixture's components made different, which the (S, n) state labels can't do."""
         return self
 
     @property
@@ -479,12 +479,12 @@ class Family(Part):
     def maximize(self, sums: Sums) -> Self:
         """The M-step, from the sums of `compiled`."""
         (at,) = self.terms()
-        if type(at) is Called:  # the data are gone, so one step it is
+        if type(at) is Called:  # the sums allow only one Newton step
             return _numerical.step(self, self._on_stencil(sums))
         return _numerical.maximize(self, lambda moved: moved.terms()[0].objective(sums, at))
 
     def _on_stencil(self, sums: Sums) -> Floats:
-        """EM's objective at the points of `_numerical.stencil`."""
+        """EM's objective at the finite-difference points of `_numerical.stencil`."""
         (at,) = self.terms()
         if type(at) is not Called:
             return np.asarray(_numerical.stencil(self).terms()[0].objective(sums, at))
@@ -494,15 +494,15 @@ class Family(Part):
     # Standard errors
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
-        """That of the objective at the E-step's own parameters, entry by entry."""
+        """The objective's gradient at the E-step's own parameters, by parameter."""
         return _numerical.gradient(self, self._on_stencil(sums))
 
     def separated(self, sums: Sums) -> Mask:
-        """In which of the (M, K) states its regressors all but decide the outcomes."""
+        """In which of the (M, K) states its regressors predict the outcomes exactly."""
         return np.zeros((0, 0), bool)
 
     def exposure(self, sums: Sums, visits: Floats) -> Floats:
-        """The (1, K) trials, of which a probability or a rate gives the expected count."""
+        """The (1, K) numbers of trials, which turn a probability or a rate into a count."""
         return visits
 
     def location_unit(self, name: str) -> Any:

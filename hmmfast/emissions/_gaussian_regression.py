@@ -84,7 +84,9 @@ class GaussianRegression(Regression):
     def _variances(self) -> Floats:
         """(M, K, D)."""
         values: Floats = getattr(self, self._spread)
-        return diagonal(values) if self.base.has_matrices else values ** (2 - self._is_vector)
+        if self.base.has_matrices:
+            return diagonal(values)
+        return values if self._is_vector else values**2
 
     def _covariances(self) -> Floats:
         """(M, K, blocks, n, n)."""
@@ -150,7 +152,7 @@ class GaussianRegression(Regression):
         return self._features_of(sample, self.observations(sample.x))
 
     def _change(self, squares: Floats, cross: Floats) -> Floats:
-        """That of the best coefficients."""
+        """The change that leads to the best coefficients."""
         if not (self.penalty or "coef" in self.held or self._is_shared.any()):
             change = coefficients.solve(squares, cross.swapaxes(-1, -2)).swapaxes(-1, -2)
             return coefficients.centred(change.reshape(self.coef.shape), -self.centre)
@@ -200,7 +202,7 @@ class GaussianRegression(Regression):
         return new._with_spread(scatter, squares[..., 0, 0])
 
     def started(self, sums: Sums, firsts: Indices, step: int) -> Self:
-        """One row's worth of the pooled regression keeps a small cluster's regular."""
+        """One pseudo-row of the pooled regression keeps a small cluster's fit nonsingular."""
         squares, cross, scatter = self._sums(sums)
         squares = squares + self.root.swapaxes(-1, -2) @ self.root
         return self._maximized(squares, cross, scatter + self._covariances())
@@ -252,9 +254,9 @@ class GaussianRegression(Regression):
         basis = super().directions(name, counts)
         if name != "coef" or not self.base.has_matrices or name in self.held:
             return basis
-        covars = self._covariances()[:, :, 0].mean(
-            (1,) * bool(self._is_shared.any()), keepdims=True
-        )
+        covars = self._covariances()[:, :, 0]
+        if self._is_shared.any():
+            covars = covars.mean(1, keepdims=True)
         return np.asarray(_covariance.correlated(covars) @ basis)
 
     def _prediction_unit(self) -> Floats:

@@ -22,8 +22,8 @@ _ENOUGH_VALUES = 10
 #: The rows that the pooled variances within states are then worth, at most. A matrix gets one
 #: more per column, since it needs as many to be regular.
 _SHRINKAGE = 8
-#: Up to so many features, the starts look at their products too.
-_MOST_PRODUCTS = 6
+#: Up to this many features, the starts look at their products too.
+_MAX_PRODUCTS = 6
 
 
 class Gaussians(Family):
@@ -46,7 +46,7 @@ class Gaussians(Family):
     mean_weight: Any = None
     scatter_prior: Any = None
     count_prior: Any = None
-    #: Whether the covariances shrink if the rows are few, and then what a row weighs.
+    #: The weight of a row if the covariances shrink when the rows are few, and otherwise 0.
     shrinks = 0.0
     n_rows: Any = None
     is_regular: Any = None
@@ -177,7 +177,7 @@ class Gaussians(Family):
         )
 
     def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
-        """Of each column by itself."""
+        """The tails of each column's marginal distribution."""
         z = (self._aligned(x) - self.means) / np.sqrt(self._variances(self.covars))
         return scipy("special").log_ndtr(z), scipy("special").log_ndtr(-z)
 
@@ -186,7 +186,7 @@ class Gaussians(Family):
         return total
 
     def _shared_shift(self, pull: Floats, weight: Floats) -> Floats:
-        """Each state counts by its precision."""
+        """The change of a shared mean, in which each state is weighted by its precision."""
         if not self.has_matrices:
             pull, weight = ((x / self.covars).sum(1, keepdims=True) for x in (pull, weight))
             return ratio_or(0.0, pull, weight)
@@ -269,7 +269,7 @@ class Gaussians(Family):
         )
 
     def _pseudo_rows(self, within: Floats, n_rows: Any) -> dict[str, Floats]:
-        """The prior that adds so many rows with these variances to each distinct covariance."""
+        """The prior that adds `n_rows` rows with these variances to each distinct covariance."""
         count = np.ones_like(within[..., :1]) * np.reshape(n_rows, (-1, *[1] * (within.ndim - 1)))
         if self.has_matrices:
             scatter, count = diagonal_matrices(count * within), count[..., None]
@@ -286,7 +286,7 @@ class Gaussians(Family):
         new = self.replace(**fitted.values())
         if self.shrinks and step == 0:
             values = self.n_rows * within.shape[-1] / self._n_values()
-            most = _SHRINKAGE + self.has_matrices * within.shape[-1]
+            most = _SHRINKAGE + (within.shape[-1] if self.has_matrices else 0)
             rows = most * self.shrinks * np.maximum(1 - values / _ENOUGH_VALUES, 0)
             if rows.any():
                 new = new.replace(**self._pseudo_rows(within[firsts], rows))
@@ -334,7 +334,7 @@ class Gaussians(Family):
     def features(self, sample: Sample) -> tuple[Floats, Floats | None]:
         levels = sample.standardised
         spreads = np.sqrt(np.abs(levels))
-        if self.has_matrices and 1 < levels.shape[1] <= _MOST_PRODUCTS:
+        if self.has_matrices and 1 < levels.shape[1] <= _MAX_PRODUCTS:
             left, right = np.triu_indices(levels.shape[1], 1)
             spreads = np.hstack([spreads, np.tanh(levels[:, left] * levels[:, right])])
         return levels, sample.of(spreads).standardised

@@ -18,10 +18,10 @@ from hmmfast.emissions._sample import Sample
 
 #: In the order of the kernel's enumeration.
 KERNELS = ("poisson", "binomial", "negative binomial", "gamma", "student")
-#: The stencil's, as a share of the usual one: a predictor's third derivative can be large.
-_FINENESS = 0.25
+#: The share of `_newton.SPACING` that is used: a predictor's third derivative can be large.
+_SPACING_FACTOR = 0.25
 #: The most that one M-step changes a predictor or the log of another parameter.
-_REACH = 2.0
+_MAX_STEP = 2.0
 
 
 def _log_factorial(counts: Floats) -> Floats:
@@ -59,7 +59,7 @@ class Link(NamedTuple):
     responses: Callable[[Floats, Any], tuple[Any, Any]]
     #: From a generator, the base's parameters in their order, and the trials.
     draw: Callable[..., Any]
-    #: The kernel's, from the other parameters.
+    #: The kernel's constants, from the other parameters.
     constants: Callable[..., tuple[Floats, ...]] = tuple
 
 
@@ -145,7 +145,7 @@ class GeneralisedRegression(Regression):
         return unit
 
     def compiled(self) -> list[Term]:
-        offsets = _FINENESS * _newton.stencil(len(self.declared))
+        offsets = _SPACING_FACTOR * _newton.stencil(len(self.declared))
         moved = [
             getattr(self, name)[..., None] * np.exp(offsets[:, n])
             for n, name in enumerate(self._others, 1)
@@ -167,16 +167,16 @@ class GeneralisedRegression(Regression):
         n, size = len(self.declared), self.n_regressors
         values = np.moveaxis(gains, 3, 0).copy()
         values[0] = 0
-        slopes, bends = _newton.derivatives(values, n, _FINENESS)
+        slopes, hessian = _newton.derivatives(values, n, _SPACING_FACTOR)
         unit = self._prediction_unit()[..., None]
         gradient = np.concatenate([slopes[..., 0] / unit, slopes[..., 0, 1:]], axis=-1)
         gradient[..., :size] -= self._ridge * self.coef
         information = np.empty((*gradient.shape, size + n - 1))
-        spacing = _FINENESS * _newton.SPACING * unit[..., None]
+        spacing = _SPACING_FACTOR * _newton.SPACING * unit[..., None]
         information[..., :size, :size] = np.diag(self._ridge) - curvature / spacing**2
-        information[..., :size, size:] = mixed = -bends[..., 0, 1:] / unit[..., None]
+        information[..., :size, size:] = mixed = -hessian[..., 0, 1:] / unit[..., None]
         information[..., size:, :size] = mixed.swapaxes(-1, -2)
-        information[..., size:, size:] = -bends[..., 0, 1:, 1:]
+        information[..., size:, size:] = -hessian[..., 0, 1:, 1:]
         return gradient, information, gains[..., 0, 0]
 
     def _basis(self) -> coefficients.Directions:
@@ -213,7 +213,7 @@ class GeneralisedRegression(Regression):
         curvatures, axes = np.linalg.eigh(scaled)
         along = np.abs(gradient[..., None, :] @ inverse @ axes)[..., 0, :]
         axes = frame.swapaxes(-1, -2) @ axes
-        curvatures = np.maximum(np.abs(curvatures), along / _REACH + 1e-12 * count[..., None])
+        curvatures = np.maximum(np.abs(curvatures), along / _MAX_STEP + 1e-12 * count[..., None])
         information = (axes * curvatures[..., None, :]) @ axes.swapaxes(-1, -2)
         n = gradient.shape[-1]
         weights = coefficients.solve_within(
@@ -250,7 +250,9 @@ class GeneralisedRegression(Regression):
         y, trials, _ = np.moveaxis(self.blocks(sample.x)[0], -1, 0)
         if self._link.name == "logit":
             return log((y + 0.5) / (trials - y + 0.5))
-        return np.asarray(y if self.is_linear else log(y + 0.5 * self.support.is_whole))
+        if self.is_linear:
+            return np.asarray(y)
+        return log(y + 0.5 if self.support.is_whole else y)
 
     def _plain_sample(self, sample: Sample) -> Sample:
         """What the base's other parameters are guessed from."""
@@ -277,7 +279,7 @@ class GeneralisedRegression(Regression):
         return self._features_of(sample, y)
 
     def started(self, sums: Sums, firsts: Indices, step: int) -> Self:
-        """Clusters are made of the outcomes, and so separate them: a step goes only so far."""
+        """A logit takes one step only: clusters of outcomes separate them, so it would diverge."""
         return self.maximize(sums) if step == 0 or self._link.name != "logit" else self
 
     def collapsed(self, visits: Floats) -> Mask | None:

@@ -102,7 +102,7 @@ class Multinomial(Probabilities):
         )
 
     def log_tails(self, x: Floats) -> tuple[Floats, Floats]:
-        """Of each count by itself."""
+        """The tails of each count's binomial marginal."""
         if (trials := vars(self).get("_totals", self.trials)) is None:
             raise ValueError("For quantiles, give Multinomial a number of trials")
         return _tails.log_tails(scipy("stats").binom(trials, self.probs), x)

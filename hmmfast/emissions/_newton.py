@@ -1,7 +1,8 @@
 """The M-step where there is no closed form: Newton's method on EM's objective.
 
 The objective is a sum over models, states and columns, each with a few parameters of its own. So
-all take their steps at once, from differences on a small stencil of points.
+all take their steps at once. Derivatives are finite differences between a few nearby points, the
+*stencil*.
 """
 
 from collections.abc import Callable
@@ -14,9 +15,9 @@ from hmmfast._parts.arrays import Floats
 
 SPACING = 1e-3
 #: The longest step, in coordinates that are logs or standard deviations.
-_REACH = 2.0
+_MAX_STEP = 2.0
 _FRACTIONS = np.array([0, 1, 1 / 2, 1 / 4, 1 / 16, 1 / 128])
-_MOST_STEPS = 40
+_MAX_STEPS = 40
 
 
 @cache
@@ -28,16 +29,16 @@ def stencil(n: int) -> Floats:
     return offsets
 
 
-def derivatives(values: Floats, n: int, fineness: float = 1) -> tuple[Floats, Floats]:
+def derivatives(values: Floats, n: int, spacing_factor: float = 1) -> tuple[Floats, Floats]:
     """The (..., n) gradient and (..., n, n) Hessian, from (points, ...) values on the stencil."""
-    spacing = fineness * SPACING
+    spacing = spacing_factor * SPACING
     ahead, behind = np.split(np.moveaxis(values[1:] - values[0], 0, -1), 2, axis=-1)
-    slope, bends = (ahead - behind)[..., :n] / (2 * spacing), (ahead + behind) / spacing**2
+    slope, second = (ahead - behind)[..., :n] / (2 * spacing), (ahead + behind) / spacing**2
     hessian = np.empty((*slope.shape, n))
     for i in range(n):
-        hessian[..., i, i] = bends[..., i]
+        hessian[..., i, i] = second[..., i]
     for pair, (i, j) in enumerate(combinations(range(n), 2), n):
-        mixed = (bends[..., pair] - bends[..., i] - bends[..., j]) / 2
+        mixed = (second[..., pair] - second[..., i] - second[..., j]) / 2
         hessian[..., i, j] = hessian[..., j, i] = mixed
     return slope, hessian
 
@@ -46,12 +47,12 @@ def step(values: Floats, is_free: Floats) -> Floats:
     """The (..., n) step uphill, from the objective's (points, ...) values on the stencil."""
     slope, hessian = derivatives(values, is_free.shape[-1])
     # At the edge of a support that depends on the parameters, differences say nothing.
-    is_tame = np.abs(hessian) < 1e100
-    is_free, hessian = is_free * is_tame.diagonal(0, -2, -1), np.where(is_tame, hessian, 0)
+    is_usable = np.abs(hessian) < 1e100
+    is_free, hessian = is_free * is_usable.diagonal(0, -2, -1), np.where(is_usable, hessian, 0)
     slope = np.where(is_free, slope, 0)
     curvatures, axes = np.linalg.eigh(hessian * is_free[..., None] * is_free[..., None, :])
     along = np.einsum("...ij,...i->...j", axes, slope)
-    along /= np.maximum(np.abs(curvatures), np.abs(along) / _REACH + 1e-9)
+    along /= np.maximum(np.abs(curvatures), np.abs(along) / _MAX_STEP + 1e-9)
     change: Floats = np.einsum("...ij,...j->...i", axes, along) * is_free
     return change
 
@@ -60,7 +61,7 @@ def maximize(objective: Callable[[Floats], Floats], free: Floats, is_free: Float
     """The best (..., n) coordinates. `objective` takes them with one more axis in front."""
     front = (-1, *[1] * (free.ndim - 1))
     offsets = stencil(free.shape[-1]).reshape(*front, free.shape[-1])
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         change = step(objective(free + offsets), is_free)
         values = objective(free + _FRACTIONS.reshape(*front, 1) * change)
         values[values != values] = -np.inf

@@ -53,7 +53,7 @@ def count_points(family: "Family") -> int:
 
 
 def stencil(family: Own) -> Own:
-    """With a first axis of the points at which Newton's method needs the objective."""
+    """The family at each finite-difference point of `_newton.stencil`, along a new first axis."""
     points = [
         _at(family, b, _coordinates(family, b)[0] + _newton.stencil(len(b))[:, None, None, None])
         for b in _blocks(family)
@@ -90,7 +90,7 @@ def maximize(family: Own, objective: Callable[[Own], Floats]) -> Own:
 
 
 def gradient(family: "Family", values: Floats) -> dict[str, Floats]:
-    """That of an objective with these values on the stencil, for the parameters that are free."""
+    """The gradient in the free parameters, from the objective's values on the stencil."""
     found, points, first = {}, stencil(family), 0
     for names, own in _by_block(family, values):
         for ahead, name in enumerate(names, 1):

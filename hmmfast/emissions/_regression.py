@@ -19,8 +19,8 @@ from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
 
 MAX_LAGS = 1000
-#: Up to so many regressors, the starts look at how the residuals go with them.
-_MOST_SCORES = 8
+#: The starts use the products of the residuals with up to this many regressors.
+_MAX_SCORES = 8
 
 
 class Regression(Family):
@@ -67,7 +67,8 @@ class Regression(Family):
         return type(self.base)
 
     def sharable(self) -> list[Any]:
-        return [*self.declared, "intercept", *["lags"] * (self.lags > 0), *self.inputs]
+        lags = ["lags"] if self.lags else []
+        return [*self.declared, "intercept", *lags, *self.inputs]
 
     def arguments(self) -> dict[str, Any]:
         options = {
@@ -92,7 +93,7 @@ class Regression(Family):
 
     @property
     def n_lag_columns(self) -> int:
-        """In a block."""
+        """The number of columns that hold lags, in each block."""
         return self.lags
 
     @property
@@ -168,10 +169,10 @@ class Regression(Family):
     def excludes_raw(self, raw: NDArray[Any]) -> tuple[Mask, str]:
         n = self.place.n_columns + len(self.base.input_columns())
         is_bad, rule = self.base.excludes(raw[:, :n])
-        is_wild = REAL.excludes(raw) & (raw == raw)
+        is_invalid = REAL.excludes(raw) & (raw == raw)
         if is_bad.any():
-            return np.hstack([is_bad, is_wild[:, n:] & False]), rule
-        return is_wild, f"Observations and inputs must be {REAL.description}"
+            return np.hstack([is_bad, np.zeros_like(is_invalid[:, n:])]), rule
+        return is_invalid, f"Observations and inputs must be {REAL.description}"
 
     def excludes(self, block: NDArray[Any]) -> tuple[Mask, str]:
         return np.zeros(block.shape, bool), ""  # the design is made of checked values
@@ -209,7 +210,7 @@ class Regression(Family):
         return np.asarray(~np.isnan(observed).all(axis=-1))
 
     def estimated_regressors(self) -> Mask:
-        """Those that have a free coefficient."""
+        """Which regressors have a free coefficient."""
         return np.asarray(self._is_free().reshape(-1, self.n_regressors).any(axis=0))
 
     def _block_place(self, block: int) -> Any:
@@ -222,7 +223,7 @@ class Regression(Family):
     # At given regressors
 
     def _first_parameter(self, x: Floats, states: Any) -> Floats:
-        """The base's, for (n, blocks, F − 1) regressors and the first model in (n, J) states."""
+        """The base's first parameter, for (n, blocks, F − 1) regressors and (n, J) states."""
         return self._inverse_link(self._predictors(x, states))
 
     def _kernel_coef(self) -> Floats:
@@ -273,7 +274,7 @@ class Regression(Family):
         """(n, D) observations from the base that `after` gives for one state per row."""
         raise NotImplementedError
 
-    def _resting_point(self, raw: Floats, state: int) -> Floats:
+    def _fixed_point(self, raw: Floats, state: int) -> Floats:
         """The (D,) observation that a state would go on predicting, if it is linear; or 0."""
         n = self.place.n_columns
         if not self.is_linear:
@@ -293,7 +294,7 @@ class Regression(Family):
 
     def draw_rows(self, raw: Floats, states: Indices, rng: np.random.Generator) -> NDArray[Any]:
         n = self.place.n_columns
-        lags = np.tile(self._resting_point(raw[:1], states[0]), (self.lags, 1))
+        lags = np.tile(self._fixed_point(raw[:1], states[0]), (self.lags, 1))
         if self.lags and not self.is_linear:
             return np.concatenate([*self.simulate(lags, raw, states[None], rng)])
         zeros = np.zeros((len(states), self.lags, n))
@@ -359,9 +360,9 @@ class Regression(Family):
         return coefficients.centred(fitted, -self.centre), deviations
 
     def _features_of(self, sample: Sample, y: Floats) -> tuple[Floats, Floats]:
-        """States differ in their residuals from one regression, and in how those go with x."""
+        """States differ in their residuals from one regression, and in their products with x."""
         residuals = sample.of(self._least_squares(sample, y)[1]).standardised
-        x = self._centred_regressors(sample)[:, 0, 1 : 1 + _MOST_SCORES]
+        x = self._centred_regressors(sample)[:, 0, 1 : 1 + _MAX_SCORES]
         scores = np.tanh(residuals[:, :1] * sample.of(x).standardised)
         more = np.hstack([np.sqrt(np.abs(residuals)), scores, y])
         return residuals, sample.of(more).standardised
@@ -420,7 +421,8 @@ class Regression(Family):
 
     def order(self) -> tuple[Floats, Floats]:
         intercepts = self.coef.reshape(*self.coef.shape[:2], -1)[:, :, 0]
-        return intercepts, self._prediction_unit()[:, :, 0] * self.is_linear
+        spreads = self._prediction_unit()[:, :, 0]
+        return intercepts, spreads if self.is_linear else np.zeros_like(spreads)
 
     def moments(self) -> None:
         return None

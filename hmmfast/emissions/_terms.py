@@ -23,7 +23,7 @@ LOG_FACTORIALS = np.array([[math.lgamma(n + 1) for n in range(256)]])
 
 
 class Place(NamedTuple):
-    """Where a family stands in a model, and what it may assume of its columns."""
+    """Which columns of a model a family reads, and what it may assume of its columns."""
 
     n_states: int
     n_columns: int

@@ -125,7 +125,7 @@ def thinned(ax: Axes, x: Floats, y: Floats) -> Array:
 
 
 def sampled(values: Floats, most: int) -> Array:
-    """So many of the rows that have a value. Every n-th one could fall in step with a season."""
+    """A sample of the rows that have a value. Every n-th one could fall in step with a season."""
     rows = np.flatnonzero(values == values)
     if len(rows) <= most:
         return rows

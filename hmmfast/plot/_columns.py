@@ -15,7 +15,7 @@ from hmmfast.emissions import Categorical, VonMises
 from hmmfast.plot._canvas import figure_of, percent
 
 #: The most columns that are drawn unasked.
-_MOST_COLUMNS = 6
+_MAX_COLUMNS = 6
 NO_DISTRIBUTION = "This picture needs distribution functions: each family must define distribution"
 
 
@@ -79,8 +79,8 @@ def chosen(model: Any, X: Observations, batch: Batch, wanted: Any) -> tuple[list
     """The columns to draw, and a remark if others are left out unasked."""
     columns = _observed(model, X, batch)
     if wanted is None:
-        remark = f"The first {_MOST_COLUMNS} of {len(columns)} columns"
-        return columns[:_MOST_COLUMNS], remark if len(columns) > _MOST_COLUMNS else ""
+        remark = f"The first {_MAX_COLUMNS} of {len(columns)} columns"
+        return columns[:_MAX_COLUMNS], remark if len(columns) > _MAX_COLUMNS else ""
     by_key = {column.key: column for column in columns}
     keys = list(wanted) if np.iterable(wanted) and not isinstance(wanted, str) else [wanted]
     if not keys or any(key not in by_key for key in keys):

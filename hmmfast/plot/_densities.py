@@ -20,9 +20,9 @@ from hmmfast.emissions import Multinomial, ZeroInflated
 from hmmfast.plot import _canvas, _columns
 from hmmfast.plot._columns import Column
 
-_MOST_BARS = 60
-_MOST_SYMBOLS = 30
-_MOST_CURVES = 100
+_MAX_BARS = 60
+_MAX_SYMBOLS = 30
+_MAX_CURVES = 100
 _POINTS_PER_BAR = 5
 #: A regression is averaged over a sample of rows, of about this size times states and columns.
 _SAMPLED_ENTRIES = 2**13
@@ -164,7 +164,7 @@ def _span(y: Floats) -> tuple[float, float, str]:
 def _curves(
     ax: Axes, x: Floats, parts: Floats, named: Array, colours: Floats, **style: Any
 ) -> None:
-    if parts.shape[1] <= _MOST_CURVES:
+    if parts.shape[1] <= _MAX_CURVES:
         for own in np.delete(parts, named, axis=1).T:
             ax.plot(x, own, color=_canvas.GREY, linewidth=0.6)
     for k in named:
@@ -188,7 +188,7 @@ def _reals(ax: Axes, column: Column, y: Floats, cdf: Cdf, named: Array, colours:
         remarks.append(beyond)
     if low == high:
         low, high = low - max(abs(low), 1) / 2, high + max(abs(low), 1) / 2
-    n_bars = int(np.clip(1.5 * len(y) ** 0.5, 8, _MOST_BARS // (1 + column.is_angle)))
+    n_bars = int(np.clip(1.5 * len(y) ** 0.5, 8, _MAX_BARS // (1 + column.is_angle)))
     edges = np.linspace(low, high, n_bars * _POINTS_PER_BAR + 1)
     bars = edges[::_POINTS_PER_BAR]
     heights = np.histogram(y, bars)[0] / n_rows / np.diff(bars)
@@ -207,7 +207,7 @@ def _reals(ax: Axes, column: Column, y: Floats, cdf: Cdf, named: Array, colours:
 
 def _counts(ax: Axes, column: Column, y: Floats, cdf: Cdf, named: Array, colours: Floats) -> str:
     low, high, remark = _span(y)
-    width = np.ceil((high - low + 1) / _MOST_BARS)
+    width = np.ceil((high - low + 1) / _MAX_BARS)
     lasts = low - 1 + width * np.arange(np.ceil((high - low + 1) / width) + 1)
     middles = lasts[1:] - (width - 1) / 2
     ax.bar(middles, np.histogram(y, lasts + 0.5)[0] / len(y), 0.9 * width, color=[_canvas.PALE])
@@ -221,9 +221,9 @@ def _symbols(ax: Axes, column: Column, y: Floats, cdf: Cdf, named: Array, colour
     assert column.symbols is not None
     observed = np.bincount(y.astype(np.intp), minlength=len(column.symbols)) / len(y)
     codes, remark = np.arange(len(observed)), ""
-    if len(codes) > _MOST_SYMBOLS:
-        codes = np.argsort(-observed, kind="stable")[:_MOST_SYMBOLS]
-        remark = f"The {_MOST_SYMBOLS} commonest of {len(observed):,} symbols"
+    if len(codes) > _MAX_SYMBOLS:
+        codes = np.argsort(-observed, kind="stable")[:_MAX_SYMBOLS]
+        remark = f"The {_MAX_SYMBOLS} commonest of {len(observed):,} symbols"
     x, points = np.arange(len(codes)), codes.astype(np.float64)
     parts = cdf(points) - cdf(points - 1)
     ax.bar(x - 0.2, observed[codes], 0.4, color=[_canvas.PALE])

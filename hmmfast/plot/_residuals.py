@@ -18,10 +18,10 @@ from hmmfast.plot import _canvas, _columns
 from hmmfast.plot._timeline import Timeline, timeline
 
 _Z = 1.96  # for 95%
-#: Not one that users pick, or data that they simulate would depend on the same draws.
+#: An unusual seed, so that the draws are independent of any data that users simulate.
 _SEED = 7_310_582_946
-_MOST_LAGS = 30
-_MOST_ARROWS = 300
+_MAX_LAGS = 30
+_MAX_ARROWS = 300
 _COLOUR = "#332288"  # not that of one of the first states
 _GUIDE: dict[str, Any] = {"color": _canvas.GREY, "linewidth": 0.8, "zorder": 1}
 
@@ -90,7 +90,8 @@ def residuals(
         _over_time(first, line, z, edge)
         _against_normal(second, z, edge)
         _autocorrelations(third, z, line.firsts, has_band=kind == "forecast")
-        name = f"{column.name}: {'randomised ' * column.is_whole}{kind} residuals"
+        prefix = "randomised " if column.is_whole else ""
+        name = f"{column.name}: {prefix}{kind} residuals"
         _canvas.label(first, title=". ".join(filter(None, [name, *remarks])))
         remarks = []
     return _canvas.returned(axes)
@@ -113,7 +114,7 @@ def _points(ax: Axes, x: Floats, z: Floats, edge: float) -> None:
 
 def _over_time(ax: Axes, line: Timeline, z: Floats, edge: float) -> None:
     rows = _canvas.thinned(ax, line.times.values, np.where(np.isinf(z), np.nan, z))
-    rows = np.append(rows, _canvas.sampled(np.where(np.isinf(z), z, np.nan), _MOST_ARROWS))
+    rows = np.append(rows, _canvas.sampled(np.where(np.isinf(z), z, np.nan), _MAX_ARROWS))
     _points(ax, line.times.values[rows], z[rows], edge)
     for level in -_Z, 0, _Z:
         ax.axhline(level, linestyle="--" if level else "-", **_GUIDE)
@@ -142,7 +143,7 @@ def _autocorrelations(ax: Axes, z: Floats, firsts: Array, *, has_band: bool) -> 
     z = np.where(is_finite, (z - z[is_finite].mean()) / z[is_finite].std(), 0)
     owners = firsts.searchsorted(np.arange(len(z)), side="right")
     found = []
-    for lag in range(1, min(_MOST_LAGS, len(z) // 4) + 1):
+    for lag in range(1, min(_MAX_LAGS, len(z) // 4) + 1):
         is_pair = is_finite[lag:] & is_finite[:-lag] & (owners[lag:] == owners[:-lag])
         if (n_pairs := np.count_nonzero(is_pair)) >= 10:
             found.append((lag, (z[lag:] * is_pair) @ z[:-lag] / n_pairs, _Z / n_pairs**0.5))

@@ -19,10 +19,10 @@ from hmmfast.plot._timeline import Timeline, timeline
 #: The grid of the strip that replaces the shading, where the runs are too many to draw.
 _STRETCHES, _LEVELS = 400, 24
 _STRIP_HEIGHT = 0.15
-_MOST_RUNS = 800
-_MOST_SYMBOLS = 24
-#: Beyond so many rows, the points of a symbol merge into a line.
-_MOST_SYMBOL_POINTS = 600
+_MAX_RUNS = 800
+_MAX_SYMBOLS = 24
+#: Beyond this many rows, the points of a symbol merge into a line.
+_MAX_SYMBOL_POINTS = 600
 _BAND_STRETCHES = 150
 
 
@@ -96,7 +96,7 @@ def draw(
 def _shading(line: Timeline, path: Array) -> tuple[Floats, Array]:
     """The edges of stretches of time, and the (levels, stretches) states that fill them."""
     bounds = np.concatenate([[0], np.flatnonzero(np.diff(path)) + 1, [len(path)]])
-    if len(bounds) <= _MOST_RUNS or len(path) <= _canvas.MOST_POINTS:
+    if len(bounds) <= _MAX_RUNS or len(path) <= _canvas.MOST_POINTS:
         return line.edges()[bounds], path[None, bounds[:-1]]
     # Each state gets its share of a stretch's height: a blend would look like another state.
     bounds = np.linspace(0, len(path), _STRETCHES + 1).astype(np.intp)
@@ -118,7 +118,7 @@ def _shade(ax: Axes, edges: Floats, grid: Array, colours: Floats) -> None:
         facecolors=colours[grid.ravel()] * [1, 1, 1, opacity],
         edgecolors="none",
         transform=ax.get_xaxis_transform(),
-        rasterized=grid.size > _MOST_RUNS,
+        rasterized=grid.size > _MAX_RUNS,
         zorder=0,
     )
     ax.add_collection(mesh, autolim=False)
@@ -127,10 +127,10 @@ def _shade(ax: Axes, edges: Floats, grid: Array, colours: Floats) -> None:
 def _observations(ax: Axes, line: Timeline, column: Column, path: Array, colours: Floats) -> None:
     x, y, symbols = line.times.values, column.values[line.rows], column.symbols
     _canvas.label(ax, y=column.name + (" (radians)" if column.is_angle else ""))
-    if symbols is not None and len(symbols) <= _MOST_SYMBOLS:
+    if symbols is not None and len(symbols) <= _MAX_SYMBOLS:
         _canvas.name_ticks(ax.yaxis, range(len(symbols)), symbols)
         ax.set_ylim(-0.6, len(symbols) - 0.4)
-        if len(y) > _MOST_SYMBOL_POINTS:
+        if len(y) > _MAX_SYMBOL_POINTS:
             _bands(ax, line.edges(), y, len(symbols))
             _canvas.label(ax, y=f"{column.name} (thickness: share)")
             return

@@ -18,7 +18,7 @@ from hmmfast.plot import _canvas
 from hmmfast.plot._columns import in_batch_order
 from hmmfast.transitions import Rates
 
-_MOST_BORDERS = 100
+_MAX_BORDERS = 100
 
 
 class Times(NamedTuple):
@@ -59,7 +59,7 @@ class Timeline(NamedTuple):
         elif (times.values % 1 == 0).all():
             ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         ax.set_xlim(edges[0], edges[-1])
-        if 0 < len(self.firsts) < _MOST_BORDERS:
+        if 0 < len(self.firsts) < _MAX_BORDERS:
             borders = LineCollection(
                 [[(x, 0), (x, 1)] for x in edges[self.firsts]],
                 colors=_canvas.ink(),

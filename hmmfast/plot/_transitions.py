@@ -19,7 +19,7 @@ from hmmfast.transitions import Durations, Logit, Rates
 from hmmfast.transitions._hazards import MAX_STAY
 
 _POINTS = 101
-_MOST_ANNOTATED, _MOST_CELLS = 12, 256
+_MAX_ANNOTATED, _MAX_CELLS = 12, 256
 _DASHES = "-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1))
 
 
@@ -132,7 +132,7 @@ def _stays(chain: Durations, ax: Any) -> Any:
 
 def _matrix(matrix: Any, ax: Any) -> Any:
     n_states = matrix.shape[0]
-    size = -(-n_states // _MOST_CELLS)  # the states that share a cell
+    size = -(-n_states // _MAX_CELLS)  # the states that share a cell
     if is_sparse(matrix):
         entries, cells = matrix.tocoo(), np.zeros((-(-n_states // size),) * 2)
         np.maximum.at(cells, (entries.row // size, entries.col // size), entries.data)
@@ -141,14 +141,14 @@ def _matrix(matrix: Any, ax: Any) -> Any:
         cells = np.maximum.reduceat(np.maximum.reduceat(matrix, firsts, 0), firsts, 1)
     side = np.clip(2 + 0.5 * n_states, 3.5, 6.5)
     panel = _canvas.panels(ax, (1, 1), (side + 0.7, side - 0.3)).item()
-    end, is_annotated = size * len(cells) - 0.5, n_states <= _MOST_ANNOTATED
+    end, is_annotated = size * len(cells) - 0.5, n_states <= _MAX_ANNOTATED
     top = 1 if is_annotated else cells.max()
     image = panel.imshow(
         cells, "Blues", vmin=0, vmax=top, extent=(-0.5, end, end, -0.5), origin="upper"
     )
     for axis in panel.xaxis, panel.yaxis:
         axis.set_major_locator(
-            MaxNLocator(_MOST_ANNOTATED if is_annotated else 6, integer=True, min_n_ticks=1)
+            MaxNLocator(_MAX_ANNOTATED if is_annotated else 6, integer=True, min_n_ticks=1)
         )
     panel.grid(False)
     title = "Transition probabilities" + (f": the largest of each {size} × {size}" * (size > 1))

@@ -21,7 +21,7 @@ from hmmfast.transitions._kind import Kind
 from hmmfast.transitions._matrix import Matrix, start_slopes
 
 _PREFIX = "durations."
-#: A start's stays have the mean of its labels', and the spread of these shares of that.
+#: Quantiles of the exponential distribution with mean 1. Scaled, they are a start's typical stays.
 _SHARES = -np.log(1 - (np.arange(8) + 0.5) / 8)
 
 
@@ -56,7 +56,7 @@ class Durations(Kind):
     #: The ages that the kernels tell apart. The last stands for all later ones too.
     n_ages = 0
     in_equilibrium = False
-    #: In a race the last age is not checked, so long stays have a geometric tail.
+    #: While starts are raced, the last age is not checked, so long stays have a geometric tail.
     is_rough = False
     family: Family
 
@@ -135,7 +135,7 @@ class Durations(Kind):
         return self._hazards(family, 1).mean_stay if moments is None else 1 + moments[0][..., 0]
 
     def likely_ages(self) -> Floats:
-        """For each model, as many ages as most data need; in a race, as say enough."""
+        """For each model, the number of ages that most data need; fewer while starts are raced."""
         means = np.fmin(self.mean_stays().max(axis=1), MAX_STAY)
         most, share = (8 + 2 * means, 1e-3) if self.is_rough else (64 + 6 * means, 1e-12)
         return count_ages(self._family(), np.ceil(most), share) + 2
@@ -226,7 +226,7 @@ class Durations(Kind):
         return start_slopes(self.trans, irreducible_stationary(self.trans), surplus)
 
     def _objective(self, firsts: Floats, ages: Ages) -> Floats:
-        """EM's, on the family's stencil. The start's normaliser is replaced by its tangent."""
+        """EM's objective at the finite-difference points. The start's normaliser is linearised."""
         n_ages = int(np.flatnonzero(ages.counts.sum(axis=(0, 1, 2, 3)) > 1e-12).max(initial=0)) + 1
         counts = np.nan_to_num(ages.counts[..., :n_ages])
         *logs, mean = self._hazards(_numerical.stencil(self._family()), n_ages)

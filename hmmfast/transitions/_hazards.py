@@ -74,7 +74,7 @@ class Ages:
         self.counts = counts
 
     def padded(self, n_ages: int) -> Floats:
-        """The counts, with zeros up to so many ages."""
+        """The counts, padded with zeros to `n_ages`."""
         return np.pad(self.counts, [(0, 0)] * 4 + [(0, n_ages - self.counts.shape[-1])])
 
     def __add__(self, other: "Ages") -> "Ages":

@@ -110,7 +110,7 @@ class Logit(Kind):
         others = self.replace(held={**self.held, "trans": True})
         return Kind.count_free(others) + int(self._is_free().sum())
 
-    # The design: 1 where a move leads into the row, or −1 if it lacks its inputs; and those
+    # The design: a flag (1 if a move leads into the row, −1 if it lacks inputs), then the inputs
 
     def input_columns(self) -> tuple[Any, ...]:
         return tuple(self.given_inputs)
@@ -120,8 +120,8 @@ class Logit(Kind):
         return 1 + len(self.given_inputs)
 
     def excludes_raw(self, raw: Floats, steps: Indices) -> tuple[Mask, str]:
-        is_spared = (steps == 0)[:, None] & (raw != raw) & (not self.is_stationary)
-        return REAL.excludes(raw) & ~is_spared, (
+        is_unused = (steps == 0)[:, None] & (raw != raw) & (not self.is_stationary)
+        return REAL.excludes(raw) & ~is_unused, (
             f"The inputs of the transitions can't be missing, and must be {REAL.description}"
         )
 
@@ -135,7 +135,7 @@ class Logit(Kind):
         return rows[:, None, 1:], rows[:, :1] > 0
 
     def estimated_regressors(self) -> Mask:
-        """Those that have a free coefficient."""
+        """Which regressors have a free coefficient."""
         return np.asarray(self._is_free().any(axis=(0, 1)))
 
     def terms(self) -> list[Term]:
@@ -160,7 +160,7 @@ class Logit(Kind):
         return True
 
     def _stationary_distribution(self) -> Floats:
-        """It is in the term, since it depends on the data."""
+        """A placeholder: the real one depends on the inputs, so the kernel computes it."""
         return np.full(self.start.shape, 1 / self.n_states)
 
     def measured(self, sample: Sample) -> Self:
@@ -169,11 +169,8 @@ class Logit(Kind):
         )
 
     def with_pseudo_counts(self, row_weight: float) -> Self:
-        return self.replace(
-            _precision=_PRECISION
-            * row_weight
-            * (self.given_coef is None or bool(np.isnan(self.trans).any()))
-        )
+        is_open = self.given_coef is None or np.isnan(self.trans).any()
+        return self.replace(_precision=_PRECISION * row_weight if is_open else 0.0)
 
     def guessed(self) -> Self:
         return self.filled({"start": 1 / self.n_states, "trans": 0})
@@ -198,7 +195,7 @@ class Logit(Kind):
         return self.updated(trans=coef)
 
     def _precisions(self) -> Floats:
-        """Of the ridge on each centred coefficient."""
+        """The precision of the ridge on each centred coefficient."""
         default = self._precision * coefficients.spreads(self.root) ** 2
         precisions: Floats = default + coefficients.ridge(self.given_penalty or 0, self.width)
         return precisions
@@ -240,7 +237,7 @@ class Logit(Kind):
         return self._directions(is_free).plain[0] if is_free.any() else self.trans[:0]
 
     def separated(self, counts: Floats, more: Any) -> Mask:
-        """Which (M, K, K) moves the inputs all but decide."""
+        """Which (M, K, K) moves the inputs predict exactly."""
         is_free = self._is_free() & self._is_seen(counts)
         return logits.separated(self._derivatives(more)[1], self.root, is_free)
 

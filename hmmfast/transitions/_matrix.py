@@ -33,7 +33,7 @@ class Matrix(Part):
     is_stationary = False
     #: Whether a start that is not given gets a pseudo-observation.
     wants_pseudo_start = False
-    #: Whether the objective is a bound, which a state that is not needed lowers.
+    #: Whether the objective is a variational bound, which favours leaving needless states empty.
     prunes = False
     #: The sums of the rows of `trans`.
     rows: Simplex = SIMPLEX
@@ -125,7 +125,7 @@ class Matrix(Part):
 
     @property
     def width(self) -> int:
-        """Its columns of the design."""
+        """The number of its columns in the design."""
         return 0
 
     @property
@@ -148,7 +148,7 @@ class Matrix(Part):
         return self
 
     def separated(self, counts: Floats, more: Any) -> Mask:
-        """Which (M, K, K) moves its inputs all but decide."""
+        """Which (M, K, K) moves its inputs predict exactly."""
         return np.zeros((0, 0, 0), bool)
 
     # The stored values
@@ -217,7 +217,7 @@ class Matrix(Part):
         return start_slopes(self.trans, self.start, firsts)
 
     def _with_start_in_likelihood(self, firsts: Floats, counts: Floats) -> Floats:
-        """A step towards the best transitions, which stays positive and rests only at them."""
+        """A fixed-point step for the transitions under a stationary start. It stays positive."""
         if self.trans_prior is not None:
             counts = counts + self.trans_prior.counts
         pulls = self._start_slopes(firsts)
@@ -276,7 +276,7 @@ class Matrix(Part):
         return {"trans": mode(self.rows, self.trans, counts, self.trans_prior)}
 
     def gradient(self, firsts: Floats, counts: Floats, more: Any) -> dict[str, Floats]:
-        """That of the objective, entry by entry."""
+        """The objective's gradient, by parameter."""
         of_start = slopes(self.start, self._firsts(firsts), self.start_prior)
         return {"start": of_start} | self._gradient(firsts, counts, more)
 

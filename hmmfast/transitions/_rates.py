@@ -41,7 +41,7 @@ class Rates(Kind):
     #: The (M, 1, 1) mean gap of the training data.
     unit: Any = None
     per_model = (*Kind.per_model, "unit")
-    #: The moves that each rate gets for nothing; each state gets their sum times `unit` of time.
+    #: The prior's moves for each rate. Each state's prior time is their sum times `unit`.
     _pseudo_moves: Any = 0.0
 
     def __init__(self, time: Any, rates: ArrayLike | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Coordinates about a fitted model, with the gradient of its objective in them.
+"""Local coordinates around a fitted model, with the gradient of its objective in them.
 
 One E-step gives that gradient exactly (Fisher's identity). The coordinates are in natural units, of
 which 1 is about what one observation would notice.
@@ -15,20 +15,20 @@ from hmmfast.emissions._family import scipy
 
 MAX_PARAMETERS = 4000
 #: The most entries that the directions of all the parameters may have.
-MOST_ENTRIES = 2**26
+MAX_ENTRIES = 2**26
 STEP = 1e-5
 _ENTRIES_AT_ONCE = 2**20
 #: How far `polished` may go in each coordinate, and in how many E-steps.
-_REACH, _MOST_EVALUATIONS = 0.5, 100
+_MAX_CHANGE, _MAX_EVALUATIONS = 0.5, 100
 
 
 def count_entries(stack: Stack) -> int:
-    """Those of one model's parameters."""
+    """The number of entries in one model's parameter arrays."""
     return sum(values[0].size for part in stack.parts for values in part.values().values())
 
 
-class Chart:
-    """Coordinates about one model, for the parameters that are free and not on a boundary."""
+class LocalCoordinates:
+    """Coordinates around one model, for the parameters that are free and not on a boundary."""
 
     def __init__(self, stack: Stack, data: Data) -> None:
         self._stack, self._data = stack, data
@@ -48,18 +48,12 @@ class Chart:
         self.size = 0
         for n, part in enumerate(stack.parts):
             for name in part.declared:
-                if part.held.get(name) is not True and len(
-                    basis := part.directions(name, counts[n][name])
-                ):
-                    self._bases.append(
-                        (
-                            n,
-                            name,
-                            basis.reshape(len(basis), -1),
-                            slice(self.size, self.size + len(basis)),
-                        )
-                    )
-                    self.size += len(basis)
+                if part.held.get(name) is True:
+                    continue
+                if n_free := len(basis := part.directions(name, counts[n][name])):
+                    own = slice(self.size, self.size + n_free)
+                    self._bases.append((n, name, basis.reshape(n_free, -1), own))
+                    self.size += n_free
 
     def at(self, points: Floats) -> Stack:
         """The models at (M, P) coordinates."""
@@ -74,7 +68,7 @@ class Chart:
         return Stack(chain, families, stack.groups)
 
     def gradient(self, stack: Stack, expected: Expectation | None = None) -> Floats:
-        """(M, P)."""
+        """The (M, P) gradients of the objective at these models."""
         expected = expected or self._data.add_up(stack.expect)
         slopes = [
             stack.chain.gradient(expected.firsts, expected.moves, expected.more),
@@ -97,26 +91,26 @@ class Chart:
 
 
 def polished(stack: Stack, data: Data, tol: float) -> tuple[Stack, float] | None:
-    """One model, taken along a ridge that EM crawls on, and its log-likelihood if it has gained."""
-    if count_entries(stack) > MAX_PARAMETERS or not (chart := Chart(stack, data)).size:
+    """One model after L-BFGS, for where EM is slow, and its log-likelihood. None if no better."""
+    if count_entries(stack) > MAX_PARAMETERS or not (local := LocalCoordinates(stack, data)).size:
         return None
-    level, scale = stack.objective(chart.expected.log_prob).item(), data.n_rows**-0.5
+    level, scale = stack.objective(local.expected.log_prob).item(), data.n_rows**-0.5
     best, highest = None, 0.0
 
     def loss(point: Floats) -> tuple[float, Floats]:
         nonlocal best, highest
-        moved = chart.at(scale * point[None])
+        moved = local.at(scale * point[None])
         expected = data.add_up(moved.expect)
         gain = (moved.objective(expected.log_prob).item() - level) / data.row_weight
         if not np.isfinite(gain):
-            return 1e10, np.zeros(chart.size)
+            return 1e10, np.zeros(local.size)
         if gain > highest:
             best, highest = (moved, expected.log_prob.item()), gain
-        return -gain, -scale * np.nan_to_num(chart.gradient(moved, expected)[0]) / data.row_weight
+        return -gain, -scale * np.nan_to_num(local.gradient(moved, expected)[0]) / data.row_weight
 
-    options = {"ftol": 0, "gtol": max(tol, 1e-10) ** 0.5 / 30, "maxfun": _MOST_EVALUATIONS}
-    bounds = [(-_REACH / scale, _REACH / scale)] * chart.size
+    options = {"ftol": 0, "gtol": max(tol, 1e-10) ** 0.5 / 30, "maxfun": _MAX_EVALUATIONS}
+    bounds = [(-_MAX_CHANGE / scale, _MAX_CHANGE / scale)] * local.size
     scipy("optimize").minimize(
-        loss, np.zeros(chart.size), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        loss, np.zeros(local.size), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
     return best
