@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from hmmfast._hmmlearn import _hmmc, saving
 from hmmfast._hmmlearn.defaults import built_in
 from hmmfast._hmmlearn.draws import TheirWalk, as_random_state
-from hmmfast._hmmlearn.hooks import Hooks, Rows, overrides
+from hmmfast._hmmlearn.hooks import Rows, overrides
+from hmmfast._hmmlearn.lattice_hooks import LatticeHooks
 from hmmfast._inference import engine
 from hmmfast._inference.batch import Batch
 from hmmfast._inference.chain import Chain, is_sparse
@@ -38,7 +39,7 @@ class Checked(NamedTuple):
 
 
 @built_in()
-class Inference(Hooks):
+class Inference(LatticeHooks):
     """The methods that use ``startprob_``, ``transmat_`` and the emissions as they stand."""
 
     startprob_: Any

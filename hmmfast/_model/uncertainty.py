@@ -12,13 +12,13 @@ from hmmfast._inference.batch import Batch
 from hmmfast._inference.chain import is_sparse
 from hmmfast._model import information, summary
 from hmmfast._model.coordinates import count_entries
+from hmmfast._model.criteria import Criteria
 from hmmfast._model.data import Data, Sequences
 from hmmfast._model.design import Designed
 from hmmfast._model.fitting import Fitting
 from hmmfast._model.information import Estimates
 from hmmfast._model.json_file import Document, fields
 from hmmfast._model.json_values import numbers, read_with_gaps, with_nulls
-from hmmfast._model.methods import Criteria
 from hmmfast._model.stack import Stack
 from hmmfast._model.training import Fit, alone
 
