@@ -19,6 +19,7 @@ class Beta(Family):
     ----------
     a, b : array_like of shape (K,) or (K, D), optional
     shared : list of str
+        The parameters that have one value in all states.
     """
 
     a: Floats = parameter(POSITIVE)

@@ -25,6 +25,7 @@ class Binomial(Family):
     trials : int or str
         n, or the table's column that holds it.
     shared : list of str
+        The parameters that have one value in all states.
     inputs, lags : optional
         Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """

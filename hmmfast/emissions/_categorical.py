@@ -68,6 +68,7 @@ class Categorical(Probabilities):
         The symbols, in the order of `probs`. By default, those of the training data in sorted
         order if they are text, and otherwise the integers from 0 to the largest.
     shared : list of str
+        The parameters that have one value in all states.
     inputs, lags : optional
         Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """

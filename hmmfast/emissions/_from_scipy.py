@@ -25,6 +25,7 @@ class FromScipy(Family):
     initial : dict of array_like of shape (K,) or (K, D), optional
         Where training starts, by parameter.
     shared : list of str
+        The parameters that have one value in all states.
     **held : float
         Values for all states, such as ``loc=0``.
     """

@@ -22,6 +22,7 @@ class LogNormal(ScalarGaussians):
     ----------
     meanlog, sdlog : array_like of shape (K,) or (K, D), optional
     shared : list of str
+        The parameters that have one value in all states.
     """
 
     meanlog: Floats = parameter(REAL)

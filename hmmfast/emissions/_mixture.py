@@ -34,6 +34,7 @@ class GaussianMixture(MultivariateNormal):
     covariance : {"full", "diag", "spherical", "tied"}
         "tied" shares one matrix among the components of a state.
     shared : list of str
+        The parameters that have one value in all states.
     """
 
     mean: Floats = parameter(REAL, "component", "feature")

@@ -36,6 +36,7 @@ class Multinomial(Probabilities):
         The total of a sampled row, and of a row with missing counts; a complete row has its own.
         By default, `fit` takes the total that all its complete rows have, if there is one.
     shared : list of str
+        The parameters that have one value in all states.
     """
 
     probs: Floats = parameter(SIMPLEX, "feature")

@@ -24,6 +24,7 @@ class MultivariateNormal(Gaussians):
     covariance : {"full", "diag", "spherical", "tied"}
         A matrix, a variance per feature, or one variance in each state; or one matrix for all.
     shared : list of str
+        The parameters that have one value in all states.
     inputs, lags : optional
         Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """

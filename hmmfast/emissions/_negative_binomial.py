@@ -21,6 +21,7 @@ class NegativeBinomial(Family):
     mean, size : array_like of shape (K,) or (K, D), optional
         Training keeps `size` below 10⁶, where the distribution is as good as Poisson's.
     shared : list of str
+        The parameters that have one value in all states.
     inputs, lags : optional
         Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """

@@ -31,6 +31,7 @@ class Normal(ScalarGaussians):
     ----------
     mean, sd : array_like of shape (K,) or (K, D), optional
     shared : list of str
+        The parameters that have one value in all states.
     inputs, lags : optional
         Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """

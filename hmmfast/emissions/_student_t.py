@@ -20,6 +20,9 @@ class StudentT(Family):
     loc, scale, df : array_like of shape (K,) or (K, D), optional
         Training keeps `df` from 0.1 to 10⁵, where the distribution is as good as normal.
     shared : list of str
+        The parameters that have one value in all states.
+    inputs, lags : optional
+        Columns, and a number of earlier rows, for a regression. The first value is then ``coef``.
     """
 
     loc: Floats = parameter(REAL)

@@ -21,6 +21,7 @@ class VonMises(Family):
     mean, kappa : array_like of shape (K,) or (K, D), optional
         The direction, which training keeps from −π to π, and the concentration.
     shared : list of str
+        The parameters that have one value in all states.
     """
 
     mean: Floats = parameter(REAL)
