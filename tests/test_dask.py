@@ -401,7 +401,7 @@ def test_bad_states_and_weights():
     for options, error, cause in [
         ({"states": [0]}, TypeError, "bag of arrays"),
         ({"states": db.from_sequence([[0]] * 7, npartitions=1)}, ValueError, "1 partitions"),
-        ({"states": db.from_sequence([[0]] * 3, npartitions=3)}, ValueError, "that of states 1|10"),
+        ({"states": db.from_sequence([[0]] * 3, npartitions=3)}, ValueError, "but 1 in states|10"),
         ({"states": spread.map(lambda X: [0, 0])}, DataError, "states has 2 entries for"),
         ({"sample_weight": [1, 2]}, ValueError, "sample_weight"),
         ({"sample_weight": "weight"}, TypeError, "one number per sequence"),

@@ -17,17 +17,19 @@ from hmmfast._parts.arrays import Floats
 from hmmfast.emissions._regression import Regression
 
 if TYPE_CHECKING:
-    from hmmfast._model.hmm import HMM
+    from hmmfast._model.hmm_parts import HMMParts
 
 
-def resumed(model: "HMM", batch: Batch, recent: Floats | None, log_prior: Floats | None) -> Problem:
+def resumed(
+    model: "HMMParts", batch: Batch, recent: Floats | None, log_prior: Floats | None
+) -> Problem:
     """The engine's arguments for rows that follow the `recent` ones, from this prior."""
     stack = model._parts(batch)
     rows = design.designed(stack, batch, recent)
     return stack.problem(rows, model.n_threads, log_prior, goes_on=True)
 
 
-def recent_rows(model: "HMM", recent: Floats | None, batch: Batch) -> Floats:
+def recent_rows(model: "HMMParts", recent: Floats | None, batch: Batch) -> Floats:
     """The rows that those after the batch depend on."""
     n_recent = design.count_recent_rows(model._parts())
     rows = design.floats(batch)[-n_recent:]
@@ -37,9 +39,9 @@ def recent_rows(model: "HMM", recent: Floats | None, batch: Batch) -> Floats:
 class StreamWithInputs(Stream):
     """Its state is the prior over the kernels' states, and the rows that the next depend on."""
 
-    _model: "HMM"
+    _model: "HMMParts"
 
-    def __init__(self, model: "HMM") -> None:
+    def __init__(self, model: "HMMParts") -> None:
         self._model, self._stack = model, model._parts()
         self._recent = np.empty((0, design.raw_columns(self._stack)[-1].stop))
         self._log_prior: Floats | None = None
