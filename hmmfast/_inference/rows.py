@@ -21,9 +21,9 @@ def joined(batch: Batch) -> NDArray[Any]:
     return join(batch.arrays)
 
 
-def blocks(batch: Batch, most_rows: int = _BLOCK_ENTRIES) -> Iterator[NDArray[Any]]:
+def blocks(batch: Batch) -> Iterator[NDArray[Any]]:
     """The rows in cache-sized blocks: long arrays are cut and short ones are joined."""
-    size = min(max(_BLOCK_ENTRIES // batch.n_features, 256), most_rows)
+    size = max(_BLOCK_ENTRIES // batch.n_features, 256)
     waiting: list[NDArray[Any]] = []
     n_waiting = 0
     for array in batch.arrays:

@@ -144,9 +144,9 @@ class Search:
 
     # The race
 
-    def _race(self, stack: Stack, ahead: Floats | None = None) -> AcceleratedEM:
+    def _race(self, stack: Stack) -> AcceleratedEM:
         self.runs = AcceleratedEM(stack, self._sample, self._n_iter, self._race_tol * self._weight)
-        self._compete(self.runs, np.ones(len(stack), bool), "Searching", ahead)
+        self._compete(self.runs, np.ones(len(stack), bool), "Searching")
         return self.runs
 
     def _standings(self, runs: AcceleratedEM) -> Floats:

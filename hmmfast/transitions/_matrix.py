@@ -89,9 +89,9 @@ class Matrix(Part):
             return *_histories.fold(firsts, moves, self.n_states), sums
         return firsts, moves.reshape(self.trans.shape), None
 
-    def chain(self, model: int = 0) -> Chain:
-        """One model, checked."""
-        return Chain(self.start[model], self.matrix(model), names=("startprob_", "transmat_"))
+    def chain(self) -> Chain:
+        """The first model, checked."""
+        return Chain(self.start[0], self.matrix(), names=("startprob_", "transmat_"))
 
     def matrix(self, model: int = 0) -> Any:
         """One model's transitions, as users see them."""
