@@ -22,7 +22,7 @@ from hmmfast._model.forecast import Problem
 from hmmfast.transitions import Durations
 
 #: The most steps whose rows of output are made at a time.
-_MOST_STEPS = 2**16
+_MAX_STEPS = 2**16
 
 
 def run(args: Namespace) -> None:
@@ -73,7 +73,7 @@ def _decoded(job: Job, args: Namespace, *, labelled: bool) -> Iterator[tuple[Chu
         return replace(chunk, rows=job.rows_for(0, chunk.rows)[0])
 
     items, size = job.sequences("decoding", labelled=labelled), piecewise.count_rows(model)
-    for item in within(items, min(size, _MOST_STEPS)) if args.steps else items:
+    for item in within(items, min(size, _MAX_STEPS)) if args.steps else items:
         with job.blamed(item):
             if not isinstance(item, LongSequence):
                 if len(item.rows):

@@ -19,9 +19,9 @@ from hmmfast._model.replacing import replacing
 from hmmfast.plot import _columns, _states
 from hmmfast.plot._timeline import timeline
 
-_MOST_SEQUENCES = 4
+_MAX_SEQUENCES = 4
 #: A longer sequence is thinned out as it streams by, to at least half as many rows.
-_MOST_ROWS = 2**18
+_MAX_ROWS = 2**18
 
 
 class _Trace:
@@ -32,7 +32,7 @@ class _Trace:
         self.length, self.stride = 0, 1
 
     def add(self, piece: Chunk, states: Array) -> None:
-        while self.length + len(states) > self.stride * _MOST_ROWS:
+        while self.length + len(states) > self.stride * _MAX_ROWS:
             self.stride *= 2
             if self.kept:
                 self.kept = [_every(joined(self.kept), slice(0, None, 2))]
@@ -62,10 +62,10 @@ class Plot:
         stops = chunk.lengths.cumsum()
         drawn = np.flatnonzero((chunk.lengths > 0) & (states[stops - 1] >= 0))
         self._n_sequences += 0 if chunk.continues else len(drawn)
-        for n in drawn[:_MOST_SEQUENCES]:
-            if not chunk.continues and len(self._traces) < _MOST_SEQUENCES:
+        for n in drawn[:_MAX_SEQUENCES]:
+            if not chunk.continues and len(self._traces) < _MAX_SEQUENCES:
                 self._traces.append(_Trace())
-            elif not chunk.continues or self._n_sequences > _MOST_SEQUENCES:
+            elif not chunk.continues or self._n_sequences > _MAX_SEQUENCES:
                 return
             own = states[stops[n] - chunk.lengths[n] : stops[n]]
             self._traces[-1].add(chunk.part(n, n + 1), own)
@@ -77,8 +77,8 @@ class Plot:
         for part, trace in zip(parts.flat, self._traces, strict=False):
             self._draw(part, trace)
         figure.set_figheight(max(3.5, 0.7 * parts.size + 2 * len(figure.axes)))
-        if self._n_sequences > _MOST_SEQUENCES:
-            figure.suptitle(f"The first {_MOST_SEQUENCES} of {self._n_sequences:,} sequences")
+        if self._n_sequences > _MAX_SEQUENCES:
+            figure.suptitle(f"The first {_MAX_SEQUENCES} of {self._n_sequences:,} sequences")
         with warnings.catch_warnings(), replacing(self._path) as file:
             warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
             figure.savefig(file, format=self._format, dpi=130)

@@ -83,7 +83,8 @@ class _Parquet:
     def __init__(self, file: Any, schema: Any) -> None:
         import pyarrow.parquet as pq
 
-        self._writer = pq.ParquetWriter(file, schema)
+        repeating = [name for name in schema.names if name in ("sequence", "state", "best", "tag")]
+        self._writer = pq.ParquetWriter(file, schema, use_dictionary=repeating)
         self._waiting: list[Any] = []
         self.close = self._writer.close
 

@@ -29,7 +29,7 @@ _MAX_PLUS = ("decode", "best_score", "best_prefixes")
 
 # What is worth cutting: a sequence of so many steps and cycles, and over this share of its batch.
 ALWAYS_WHOLE = 512
-_LEAST_CYCLES = 250_000
+_MIN_CYCLES = 250_000
 _FAIR_SHARE = 1 / 32
 
 # Probing for the warm-up. With two warm-ups each, four places fill the widest lanes.
@@ -37,17 +37,17 @@ _N_PLACES = 4
 _WIDER = 1.5  # the second warm-up over the first
 _PROBE_BUDGET = 0.09  # the last probe's, as a share of a serial run; with the others, about 0.2
 _FIRST_WARM_UPS = 24, 64  # the range of the first probe's
-_GROWTH, _MOST_GROWTH = 2.2, 6  # from one probe to the next: with nothing to go by, and at most
+_GROWTH, _MAX_GROWTH = 2.2, 6  # from one probe to the next: with nothing to go by, and at most
 _TELLING_GAP, _CERTAIN_GAP = 0.3, 1e-5  # below these, the warm-up can be guessed, and trusted
 _SAFETY = 1.25
 _MAX_PLUS_DELAY = 5  # how much later all best paths meet than distributions do
 
 # The pieces. Sixteen fill the widest lanes of two cores, and two give each core a run of its own.
 _N_SIDE_BY_SIDE = 16
-_MOST_ONE_PASS_PIECES = 128
+_MAX_ONE_PASS_PIECES = 128
 _ONE_PASS_WARM_UPS, _TWO_PASS_WARM_UPS, _FEWEST_WARM_UPS = 32, 16, 5  # a piece's length, in those
-_LEAST_LATTICE, _CACHED_LATTICE = 1 << 13, 3 << 16  # a piece's steps times the states
-_MOST_PIECES, _MOST_SEAM_STATES = 1 << 14, 1 << 19  # so that the seams' records fit in memory
+_MIN_LATTICE, _CACHED_LATTICE = 1 << 13, 3 << 16  # a piece's steps times the states
+_MAX_PIECES, _MAX_SEAM_STATES = 1 << 14, 1 << 19  # so that the seams' records fit in memory
 _TWO_PASS_EXTRA = 1.4  # both passes go through a piece's trail, but only one through its lead
 _SPARE_WARM_UP = 1 / 64  # of a piece: more than the probes ask for is taken if it is this cheap
 _LONGEST_WARM_UP = 0.3  # of a sequence that is cut in two
@@ -73,7 +73,7 @@ def longest_whole(request: Request) -> int:
     if request.chain.is_left_to_right():
         return batch.longest
     cycles_per_step = 40 + request.chain.n_nonzero // 6 + batch.n_features * 2
-    least, most = max(ALWAYS_WHOLE, _LEAST_CYCLES // cycles_per_step), batch.n_rows * _FAIR_SHARE
+    least, most = max(ALWAYS_WHOLE, _MIN_CYCLES // cycles_per_step), batch.n_rows * _FAIR_SHARE
     if request.task in _TWO_PASS:
         most = min(most, _kept_steps(request.chain.n_states))
     # Those that are left whole run by themselves, and so have to be even too.
@@ -137,7 +137,7 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
             )
             enough = _SAFETY * (warm_up + math.log(gap / _AGREEMENT) / rate)
             needed = math.ceil(max(enough, warm_up * _WIDER))
-            growth = min(needed / warm_up, _MOST_GROWTH)
+            growth = min(needed / warm_up, _MAX_GROWTH)
         if needed and gap < _CERTAIN_GAP:
             break
         last_warm_up, last_gap, warm_up = warm_up, gap, math.ceil(warm_up * growth)
@@ -148,11 +148,11 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
 
 def _piece_size(task: str, total: int, warm_up: int, n_states: int) -> int:
     """For sequences of so many steps in all."""
-    size = max(_ONE_PASS_WARM_UPS * warm_up, total // _MOST_ONE_PASS_PIECES)
+    size = max(_ONE_PASS_WARM_UPS * warm_up, total // _MAX_ONE_PASS_PIECES)
     if task in _TWO_PASS:
         cached = min(_kept_steps(n_states), _CACHED_LATTICE // n_states) - 2 * warm_up
-        size = min(max(_TWO_PASS_WARM_UPS * warm_up, _LEAST_LATTICE // n_states), cached)
-        most_pieces = min(_MOST_PIECES, _MOST_SEAM_STATES // n_states + 1)
+        size = min(max(_TWO_PASS_WARM_UPS * warm_up, _MIN_LATTICE // n_states), cached)
+        most_pieces = min(_MAX_PIECES, _MAX_SEAM_STATES // n_states + 1)
         size = max(size, _FEWEST_WARM_UPS * warm_up, total // most_pieces)
     n_rounds = math.ceil(total / (_N_SIDE_BY_SIDE * size))
     size = math.ceil(total / (_N_SIDE_BY_SIDE * n_rounds))

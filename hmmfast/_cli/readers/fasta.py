@@ -15,7 +15,7 @@ from hmmfast._cli.readers.files import DataFile
 from hmmfast._cli.symbols import alphabet_of, refusal
 from hmmfast._model.alphabet import UNKNOWN, Alphabet
 
-_MOST_RECORDS = 2**15
+_MAX_RECORDS = 2**15
 
 
 class Records:
@@ -62,7 +62,7 @@ class Records:
         n_letters = 0
         with self._file.open(work) as (stream, show_progress):
             for title, text in self._records(stream):
-                if titles and (n_letters + len(text) > size or len(titles) == _MOST_RECORDS):
+                if titles and (n_letters + len(text) > size or len(titles) == _MAX_RECORDS):
                     yield _block(titles, texts)
                     titles, texts, n_letters = [], [], 0
                     show_progress()

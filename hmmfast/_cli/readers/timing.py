@@ -1,6 +1,5 @@
 """Which column is a table's time, and how its rows have to move to be in order."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,9 @@ from hmmfast._inference.batch import Array
 Reader = Callable[[int, Callable[[Column], Array]], Iterator[Chunk]]
 Blocks = Callable[[], Iterable[Chunk]]
 #: A column of numbers that keeps its direction less often than this is no time.
-_LEAST_STEADY = 0.8
+_MIN_STEADY = 0.8
+#: A guess goes by about so many rows.
+_TOP_ROWS = 2**15
 
 
 def surveyed(blocks: Blocks) -> tuple[Survey, Arrangement | None]:
@@ -90,15 +91,11 @@ class Timing:
             except CommandError as error:
                 doubts += [f"{error}, so the rows stay in the file's order"] * (places[0] in dates)
                 continue
+            first = first.part(0, int(first.lengths.cumsum().searchsorted(_TOP_ROWS)) + 1)
             top = surveyed(partial(iter, [first]))[0]
             is_mixed = bool(top.n_rises and top.n_falls)
             is_named = places[0] in clocks or len(places) == 2
-            is_steady = max(top.n_rises, top.n_falls) > _LEAST_STEADY * (top.n_rises + top.n_falls)
-            # Times of day start again at midnight, and so do months and days, within the year.
-            can_sort = first.rows.dtype.kind == "M" or (
-                first.rows.dtype.kind != "m" and is_steady and not _has_repeats(first)
-            )
-            if is_mixed and not (is_named and can_sort):
+            if is_mixed and not (is_named and _can_be_sorted(first, top)):
                 continue
             if top.n_rises or top.n_falls or len(places) == 2:
                 rank[is_mixed, places[0] not in dates and top.n_ties > 0, len(rank)] = times
@@ -135,8 +132,12 @@ def is_typed(cells: Column) -> bool:
     return is_numeric(cells) or bool(pa.types.is_temporal(cells.type))
 
 
-def _has_repeats(block: Chunk) -> bool:
-    names = itertools.chain.from_iterable(
-        map(itertools.repeat, block.names.to_pylist(), block.lengths)
-    )
-    return len(set(zip(names, block.rows[:, 0].tolist(), strict=True))) < len(block.rows)
+def _can_be_sorted(block: Chunk, found: Survey) -> bool:
+    """Times of day start again at midnight, and so do the numbers of months and days."""
+    if block.rows.dtype.kind in "mM":
+        return bool(block.rows.dtype.kind == "M")
+    if max(found.n_rises, found.n_falls) <= _MIN_STEADY * (found.n_rises + found.n_falls):
+        return False
+    arrangement = Arrangement(partial(iter, [block]))
+    arrangement.sort()
+    return not survey(arrangement.applied([block])).n_ties
