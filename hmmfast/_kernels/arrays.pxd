@@ -83,7 +83,7 @@ cdef inline char* row_address(const Array* array, const Run* run, Py_ssize_t ste
     )
 
 
-cdef inline void aim(
+cdef inline void_apart aim(
     Lookahead* ahead, const Array* array, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
     """Plan to fetch a block of the array, if there is one and its rows adjoin."""

@@ -20,8 +20,8 @@ from hmmfast._kernels.sharing cimport copy_to_states, write_by_column
 from hmmfast._kernels.stays cimport load_stays, select_stays
 from hmmfast._kernels.transitions cimport JUMPS, Matrix
 from hmmfast._kernels.vec cimport (
-    LANES, any_lane, at_most, equal, lane_numbers, less, load_strided, mask, no_lanes, splat, vabs,
-    vec, vecs_for, void_apart, where,
+    LANES, any_lane, at_most, bint_apart, equal, lane_numbers, less, load_strided, mask, no_lanes,
+    splat, vabs, vec, vecs_for, void_apart, where,
 )
 
 
@@ -71,7 +71,7 @@ cdef inline void_apart weigh_ends(
             store(ring, row + j, width, emission)
 
 
-cdef inline bint load_emissions(
+cdef inline bint_apart load_emissions(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, vec* out
 ) noexcept nogil:
@@ -128,7 +128,7 @@ cdef inline bint rows_are_distributions(
     return not any_lane(~fine)
 
 
-cdef inline bint load_moves(
+cdef inline bint_apart load_moves(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_moves
 ) noexcept nogil:
@@ -178,7 +178,7 @@ cdef inline vec* results_by_lanes(
     return by_lanes(pack, work.results, n_steps, job.n_states, 1, &padding, work.spare[0])
 
 
-cdef inline void write_output(
+cdef inline void_apart write_output(
     const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps,
     const vec* block
 ) noexcept nogil:
@@ -193,3 +193,9 @@ cdef inline void write_output(
             work.scratch + window.n_rows * job.n_reported,
         )
     write_lanes(&job.output, &window, work.scratch, block)
+
+
+cdef inline void_apart write_results(
+    const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
+) noexcept nogil:
+    write_output(job, work, pack, first, n_steps, results_by_lanes(job, work, pack, n_steps))

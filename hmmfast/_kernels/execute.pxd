@@ -13,7 +13,7 @@ from hmmfast._kernels.parameters cimport prepare_parameters
 from hmmfast._kernels.schedule cimport Schedule, describe_pack, make_schedule
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide
 from hmmfast._kernels.transitions cimport DENSE, Column, column_of
-from hmmfast._kernels.vec cimport LANES
+from hmmfast._kernels.vec cimport LANES, void_apart
 from hmmfast._kernels.workers cimport run_family_alone, run_max_plus, run_scaled, run_wide
 from hmmfast._kernels.workspace cimport estimate_cycles, new_workspace, size_blocks
 
@@ -63,7 +63,7 @@ cdef inline void do_task(
         p += 1
 
 
-cdef inline void take_tasks(
+cdef inline void_apart take_tasks(
     const Job* job, const Schedule* schedule, Team* team, Py_ssize_t thread
 ) noexcept nogil:
     """One thread's part: its own share, and then whatever is left of the others'."""
@@ -161,7 +161,7 @@ cdef inline bint keep_inexact(Schedule* schedule, const char* inexact) noexcept 
     return n > 0
 
 
-cdef inline void execute(Job* job, Schedule* schedule, int n_threads) noexcept nogil:
+cdef inline void_apart execute(Job* job, Schedule* schedule, int n_threads) noexcept nogil:
     """Do the schedule's runs. The call's verdict says whether that went well."""
     job.inexact = <char*>allocate(job.call, schedule.n_indices, 1)
     if schedule.n_runs == 0 or job.call.verdict != RUNNING:

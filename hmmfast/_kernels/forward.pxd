@@ -11,7 +11,7 @@ from libc.math cimport INFINITY
 
 from hmmfast._kernels.arrays cimport aim
 from hmmfast._kernels.blocks cimport (
-    load_emissions, load_moves, results_by_lanes, select_move, write_output,
+    load_emissions, load_moves, results_by_lanes, select_move, write_output, write_results,
 )
 from hmmfast._kernels.elementary cimport LN2, exponent_of, inverse_power_of, to_integer
 from hmmfast._kernels.job cimport (
@@ -40,7 +40,7 @@ cdef extern from *:
     const double COARSE "0x1p45"
 
 
-cdef inline void begin_forward(
+cdef inline void_apart begin_forward(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack
 ) noexcept nogil:
     """A run that begins inside its sequence guesses that all states are equally likely there."""
@@ -271,7 +271,7 @@ cdef inline void_apart write_logs(
     write_output(job, work, pack, first, n_steps, logs)
 
 
-cdef inline void write_scores(
+cdef inline void_apart write_scores(
     const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
     """Viterbi's own rows, without their level: after a far outlier that would round them away."""
@@ -301,7 +301,7 @@ cdef inline void_apart write_filtered(
             results[t * width + j] = vmin(
                 to_probability(ring, times(ring, load(ring, alpha + j, width), share)), splat(1)
             )
-    write_output(job, work, pack, first, n_steps, results_by_lanes(job, work, pack, n_steps))
+    write_results(job, work, pack, first, n_steps)
 
 
 cdef inline void_apart write_steps(

@@ -195,7 +195,7 @@ cdef inline void_apart draw_any(
         work.results[t] = draws.state[0]
 
 
-cdef inline void write_draws(
+cdef inline void_apart write_draws(
     const Job* job, Workspace* work, const Pack* pack, const Draws* draws, Py_ssize_t first,
     Py_ssize_t n_steps, mask possible
 ) noexcept nogil:

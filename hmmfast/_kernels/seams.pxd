@@ -68,7 +68,7 @@ cdef inline void_apart report_predictions(
         copy_states(job, pack, work.results, i // 2, record + 1)
 
 
-cdef inline void report_posteriors(
+cdef inline void_apart report_posteriors(
     const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
     cdef Py_ssize_t i, t

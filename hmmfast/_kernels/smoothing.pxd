@@ -8,7 +8,7 @@
 # needs no check of its own: w is only dropped where gamma is negligible.
 
 from hmmfast._kernels.arrays cimport aim
-from hmmfast._kernels.blocks cimport load_moves, results_by_lanes, select_move, write_output
+from hmmfast._kernels.blocks cimport load_moves, select_move, write_results
 from hmmfast._kernels.counting cimport add_counts
 from hmmfast._kernels.elementary cimport FLUSH
 from hmmfast._kernels.forward cimport row_sum
@@ -89,7 +89,7 @@ cdef inline void_apart sweep_back(
             copy(emissions + t * row, w, row)
 
 
-cdef inline void keep_carry(
+cdef inline void_apart keep_carry(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack
 ) noexcept nogil:
     """Keep the first w of a chunk for the chunk before, less the drift of its gamma's sum."""
@@ -118,7 +118,7 @@ cdef inline bint smooth_block(
     if first >= pack.owned_stop:
         return True
     if job.output.data != NULL:
-        write_output(job, work, pack, first, n_steps, results_by_lanes(job, work, pack, n_steps))
+        write_results(job, work, pack, first, n_steps)
     if job.wants_counts:
         add_counts(ring, job, work, pack, first, n_steps, kept)
     return True

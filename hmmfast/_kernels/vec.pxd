@@ -8,6 +8,7 @@ cdef extern from "vec.h" nogil:
         LANES
         MOST_SUMS
     ctypedef void void_apart
+    ctypedef bint bint_apart
     ctypedef void void_inlined
     ctypedef double vec
     ctypedef unsigned long long ivec

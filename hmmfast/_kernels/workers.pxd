@@ -21,7 +21,7 @@ from hmmfast._kernels.traceback cimport state_number, trace_block
 from hmmfast._kernels.transitions cimport DENSE, is_loaded
 from hmmfast._kernels.vec cimport (
     LANES, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, copy, equal, fill, in_lane,
-    splat, vec, where,
+    splat, vec, void_apart, where,
 )
 
 
@@ -29,7 +29,7 @@ cdef inline Py_ssize_t checkpoint_size(Py_ssize_t row) noexcept nogil:
     return sizeof(Cursor) + row * sizeof(vec)
 
 
-cdef inline void report_scores(
+cdef inline void_apart report_scores(
     Ring* ring, const Job* job, const Workspace* work, const Pack* pack
 ) noexcept nogil:
     cdef vec log_prob = to_log(ring, work.cursor.mass)
