@@ -42,11 +42,16 @@ def test_a_long_sequence_is_cut_and_run_once(isa, function, tables):
     assert (table[:, STOP] - table[:, START]).sum() == problem.lengths.sum()
 
 
-def test_a_seam_that_disagrees_is_repaired(isa, function, tables):
+@pytest.fixture(scope="module")
+def silent_stretch():
     """No evidence arrives in a stretch that the probes miss, so its pieces keep their guess."""
     problem = problems.random_problem(2, (40_000,), trans=problems.sticky(2, 1e-3), spread=3.0)
     problem.sequences[0][11_000:16_000] = -1.0
-    problem.check(function)
+    return problem
+
+
+def test_a_seam_that_disagrees_is_repaired(isa, function, tables, silent_stretch):
+    silent_stretch.check(function)
     first, *repairs = tables
     longest = [(table[:, STOP] - table[:, START]).max() for table in tables]
     assert len(first) >= 16
