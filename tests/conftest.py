@@ -1,5 +1,6 @@
-"""Fixtures that several test files use."""
+"""Options of the test run, and fixtures that several test files use."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -20,6 +21,53 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+SKIPPED = "hmmfast/skipped"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--last-skipped", action="store_true", help="run only the tests that the last run skipped"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--last-skipped"):
+        return
+    skipped = set(config.cache.get(SKIPPED, []))
+    kept, left_out = [], []
+    for item in items:
+        was_skipped = any(node.nodeid in skipped for node in item.listchain())
+        (kept if was_skipped else left_out).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "cache") and not hasattr(config, "workerinput"):
+        skipped = terminalreporter.stats.get("skipped", [])
+        config.cache.set(SKIPPED, sorted({report.nodeid for report in skipped}))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """More would wait for the longest file, and some tests take gigabytes."""
+    return min(_runtime.thread_count(), 4)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A file to a process, since its tests share their oracles' results."""
+    from xdist.scheduler import LoadFileScheduling
+
+    return LoadFileScheduling(config, log)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Idle threads must not spin on the cores that other processes need."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(params=_runtime.AVAILABLE)
