@@ -157,9 +157,15 @@ def _support(choice: Choice | None) -> Reading:
     return support
 
 
-def _suited(choice: Choice | None, values: Array, name: str, has_company: bool) -> Choice | None:
+def _suited(
+    choice: Choice | None, values: Array, name: str, is_one_of_several: bool
+) -> Choice | None:
     """The family that a column's zeros call for."""
-    if choice is None and has_company and {*np.unique(values[values == values])[:3]} == {0, 1}:
+    if (
+        choice is None
+        and is_one_of_several
+        and {*np.unique(values[values == values])[:3]} == {0, 1}
+    ):
         return Choice("bernoulli")
     if choice and choice.family().support.least > 0 and (values == 0).any():
         say(f"{name!r} has zeros, so its {choice} is zero-inflated")

@@ -1,6 +1,6 @@
 """The engine's operations, for any emission family: allocate the results and run the kernels.
 
-Each takes a chain, an emitter and a batch. It returns one log-probability a sequence, and rows
+Each takes a chain, an emitter and a batch. It returns one log-probability per sequence, and rows
 laid out like the batch's outputs. `labels` fixes the state of some steps, with -1 elsewhere.
 """
 

@@ -109,7 +109,7 @@ cdef enum:
 
 cdef struct Strands:
     # A window of an array as `count` evenly spaced strands in each lane: all its numbers in one
-    # strand where the rows adjoin, and otherwise one strand a column.
+    # strand where the rows adjoin, and otherwise one strand per column.
     Py_ssize_t count
     Py_ssize_t length
     Py_ssize_t stride

@@ -25,8 +25,8 @@ from hmmfast._kernels.vec cimport (
 )
 
 
-cdef inline void note_faint(Workspace* work, const Pack* pack, mask faint) noexcept nogil:
-    work.cursor.faint |= ~no_lanes() if pack.solo and any_lane(faint) else faint
+cdef inline void note_tiny(Workspace* work, const Pack* pack, mask tiny) noexcept nogil:
+    work.cursor.has_tiny |= ~no_lanes() if pack.solo and any_lane(tiny) else tiny
 
 
 cdef inline void rule_out_other_states(
@@ -93,7 +93,7 @@ cdef inline bint_apart load_emissions(
     elif job.labels.data != NULL:
         rule_out_other_states(job, work, &window, evaluated, n, splat(-INFINITY))
     if not (job.from_table or (Ring is MaxPlus and in_place)):
-        note_faint(
+        note_tiny(
             work, pack,
             encode_rows(ring, evaluated, True, window.n_rows, n, encoded, work.shifts, &work.ahead),
         )
@@ -112,18 +112,18 @@ cdef inline bint rows_are_distributions(
 ) noexcept nogil:
     cdef Py_ssize_t n = job.n_states, t, j, lane, _
     cdef double stops[LANES]
-    cdef mask fine = ~no_lanes(), unreal
+    cdef mask fine = ~no_lanes(), is_padding
     cdef vec least = splat(least_probability(job.chain.moves.dtype == FLOAT32)), row_sum
     for lane in range(LANES):
         stops[lane] = window.stop[lane]
     for t in range(window.n_rows):
-        unreal = at_most(load_strided(stops, 1), splat(t))
+        is_padding = at_most(load_strided(stops, 1), splat(t))
         for _ in range(n):
             row_sum = splat(0)
             for j in range(n):
                 fine &= at_most(least, matrices[j])
                 row_sum += matrices[j]
-            fine &= unreal | at_most(vabs(row_sum - 1.0), splat(sum_tolerance(n)))
+            fine &= is_padding | at_most(vabs(row_sum - 1.0), splat(sum_tolerance(n)))
             matrices += n
     return not any_lane(~fine)
 
@@ -145,11 +145,11 @@ cdef inline bint_apart load_moves(
         else rows_are_distributions(job, &window, work.plain_moves)
     ):
         return refuse(job, BAD_TRANSITIONS)
-    note_faint(
+    note_tiny(
         work, pack,
         encode_rows(
             ring, work.plain_moves, job.chain.trans.is_log, window.n_rows, size,
-            work.moves, work.tolls, &work.ahead,
+            work.moves, work.move_offsets, &work.ahead,
         ),
     )
     return True
@@ -168,7 +168,7 @@ cdef inline vec select_move(
         matrix.weights = <const vec*>solo_step(work.moves, size, work.n_moves, t)
     else:
         matrix.weights = work.moves + t * size
-    return at_step(pack, work.tolls, work.n_moves, t)
+    return at_step(pack, work.move_offsets, work.n_moves, t)
 
 
 cdef inline vec* results_by_lanes(

@@ -27,7 +27,7 @@ cdef extern from * nogil:
     char* swap_spare_pool(Py_ssize_t i, char* pool)
 
 
-cdef enum Verdict:
+cdef enum CallStatus:
     RUNNING
     INTERRUPTED
     OUT_OF_MEMORY
@@ -35,8 +35,8 @@ cdef enum Verdict:
     BAD_TRANSITIONS
 
 cdef struct Call:
-    volatile Verdict verdict
-    char apart[128]             # all threads read the verdict, and only the caller writes the rest
+    volatile CallStatus status
+    char apart[128]             # all threads read the status, and only the caller writes the rest
     bint (*is_interrupted)() noexcept nogil
     double unpolled_cycles
     double polled_at
@@ -68,7 +68,7 @@ cdef inline void* allocate(Call* call, double n_items, Py_ssize_t item_size) noe
             return block
     block = new_block(64 + size)
     if block == NULL:
-        call.verdict = OUT_OF_MEMORY
+        call.status = OUT_OF_MEMORY
         return NULL
     (<void**>block)[0], call.blocks = call.blocks, block
     return block + 64
@@ -102,12 +102,12 @@ cdef inline bint goes_on(Call* call, double cycles) noexcept nogil:
     """Account for work on the calling thread, and look for Ctrl-C ten times a second."""
     cdef double now
     call.unpolled_cycles += cycles
-    if call.unpolled_cycles > 1e6 and call.is_interrupted != NULL and call.verdict == RUNNING:
+    if call.unpolled_cycles > 1e6 and call.is_interrupted != NULL and call.status == RUNNING:
         call.unpolled_cycles, now = 0, seconds()
         if call.polled_at == 0:
             call.polled_at = now
         elif now - call.polled_at > 0.1:
             call.polled_at = now
             if call.is_interrupted():
-                call.verdict = INTERRUPTED
-    return call.verdict == RUNNING
+                call.status = INTERRUPTED
+    return call.status == RUNNING

@@ -27,7 +27,7 @@ cdef inline void apply_weights(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, vec* filtered
 ) noexcept nogil:
-    """Multiply alpha and gamma by each sequence's weight, and by zero in a run's margins."""
+    """Multiply alpha and gamma by each sequence's weight, and by zero in a run's warm-ups."""
     cdef Py_ssize_t width = job.layouts[pack.solo].width, t, j
     cdef double weights[LANES]
     cdef vec weight

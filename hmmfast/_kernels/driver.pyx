@@ -174,13 +174,13 @@ cdef int run_job(Job* job, object request, object pieces, int64_t longest) excep
 cdef int raise_if_failed(const Job* job, object request) except -1:
     if PyErr_Occurred():
         return -1
-    if job.call.verdict == OUT_OF_MEMORY:
+    if job.call.status == OUT_OF_MEMORY:
         raise MemoryError(f"no memory for the work on {job.n_states} states")
-    if job.call.verdict == BAD_DATA:
+    if job.call.status == BAD_DATA:
         request.emitter.refuse(request.batch)
-    elif job.call.verdict == BAD_TRANSITIONS:
+    elif job.call.status == BAD_TRANSITIONS:
         request.chain.refuse_moves(request.batch)
-    if job.call.verdict != RUNNING:
+    if job.call.status != RUNNING:
         raise ValueError("the input changed while it was being read")
     return 0
 
@@ -339,9 +339,9 @@ cdef Outcome solve(
     list_runs(&schedule, &call, problem.lengths, problem.n_sequences, NULL, 0, INT64_MAX)
     execute(&job, &schedule, 1)
     release(&call)
-    if call.verdict == RUNNING:
+    if call.status == RUNNING:
         return SOLVED
-    return NO_MEMORY if call.verdict == OUT_OF_MEMORY else BAD_LOG_EMIT
+    return NO_MEMORY if call.status == OUT_OF_MEMORY else BAD_LOG_EMIT
 
 
 max_dense_states = MAX_DENSE_STATES

@@ -54,7 +54,7 @@ cdef inline void do_task(
     cdef Pack packs[2]
     memset(work.statistics, 0, job.n_statistics * sizeof(double))
     describe_pack(schedule, p, &packs[p % 2])
-    while p < stop and job.call.verdict == RUNNING:
+    while p < stop and job.call.status == RUNNING:
         work.next_pack = NULL
         if p + 1 < stop:
             describe_pack(schedule, p + 1, &packs[(p + 1) % 2])
@@ -127,7 +127,7 @@ cdef inline void run_in_ring(
     cdef Column column
     prepare_parameters(ring, job)
     estimate_cycles(ring, job)
-    if job.call.verdict != RUNNING or not make_schedule(schedule, job):
+    if job.call.status != RUNNING or not make_schedule(schedule, job):
         return
     size_blocks(ring, job, schedule.longest)
     cdef Team team
@@ -140,7 +140,7 @@ cdef inline void run_in_ring(
         team.shares[i].next = i * schedule.n_tasks // team.size
         team.shares[i].stop = (i + 1) * schedule.n_tasks // team.size
         team.shares[i].work = new_workspace(ring, job, schedule.longest, i == 0)
-    if job.call.verdict != RUNNING:
+    if job.call.status != RUNNING:
         return
     run_tasks(job, schedule, &team)
 
@@ -162,9 +162,9 @@ cdef inline bint keep_inexact(Schedule* schedule, const char* inexact) noexcept 
 
 
 cdef inline void_apart execute(Job* job, Schedule* schedule, int n_threads) noexcept nogil:
-    """Do the schedule's runs. The call's verdict says whether that went well."""
+    """Do the schedule's runs. The call's status says whether that went well."""
     job.inexact = <char*>allocate(job.call, schedule.n_indices, 1)
-    if schedule.n_runs == 0 or job.call.verdict != RUNNING:
+    if schedule.n_runs == 0 or job.call.status != RUNNING:
         return
     if job.is_max_plus:
         job.worker = run_max_plus
@@ -176,7 +176,7 @@ cdef inline void_apart execute(Job* job, Schedule* schedule, int n_threads) noex
         return
     job.worker = run_scaled
     run_in_ring(<Scaled*>NULL, job, schedule, n_threads)
-    if job.call.verdict == RUNNING and keep_inexact(schedule, job.inexact):
+    if job.call.status == RUNNING and keep_inexact(schedule, job.inexact):
         fetch_add(&n_wide_runs, schedule.n_runs)
         job.worker = run_wide
         run_in_ring(<Wide*>NULL, job, schedule, n_threads)

@@ -20,7 +20,7 @@ ctypedef bint (*Evaluate)(
     const Family* family, const Window* window, vec* scratch, vec* out
 ) noexcept nogil
 
-# Add a window's sufficient statistics, given its posteriors. Those of unreal rows are zero.
+# Add a window's sufficient statistics, given its posteriors. Those of padding are zero.
 ctypedef void (*Collect)(
     const Family* family, const Window* window, vec* scratch, const vec* posteriors,
     double* statistics

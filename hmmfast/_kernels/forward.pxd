@@ -4,7 +4,7 @@
 #
 # Scaled arithmetic flushes numbers below 2^-720 to zero, so it is checked: every prior must be
 # at least FLOOR, which is 2^100 times what flushing can have taken from it. A prior may also be
-# exactly zero, as long as the lane has met no faint number, since then nothing can have
+# exactly zero, as long as the lane has met no tiny number, since then nothing can have
 # underflowed. A run that fails is done again in Wide arithmetic. docs/numerics.md has the argument.
 
 from libc.math cimport INFINITY
@@ -58,7 +58,7 @@ cdef inline void_apart begin_forward(
         store(ring, work.opening + j, width, choose(guessed, one(ring), start))
     work.cursor.peak = work.cursor.lowest = splat(1)
     work.cursor.level = work.cursor.level_error = work.cursor.last_level = splat(0)
-    work.cursor.faint = ~no_lanes() if job.faint else no_lanes()
+    work.cursor.has_tiny = ~no_lanes() if job.has_tiny else no_lanes()
     work.cursor.mass = zero(ring)
     work.is_coarse = False
 
@@ -155,7 +155,7 @@ cdef inline void_apart sweep(
     cdef vec* alpha = work.alpha if Count is Many else &registers[1][0]
     cdef Matrix matrix = job.forward
     cdef Cursor cursor = work.cursor
-    cdef ivec trust = to_integer(where(cursor.faint, splat(0), splat(1)))
+    cdef ivec trust = to_integer(where(cursor.has_tiny, splat(0), splat(1)))
     cdef mask padding = at_most(splat(job.n_states - (width - 1) * LANES), lane_numbers())
     cdef mask drifted
     cdef vec steps_left = pack.last_step - <double>first, gain = splat(0), lowest, shift

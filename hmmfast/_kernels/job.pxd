@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
 from hmmfast._kernels.arrays cimport Array
-from hmmfast._kernels.call cimport RUNNING, Call, Verdict, goes_on
+from hmmfast._kernels.call cimport RUNNING, Call, CallStatus, goes_on
 from hmmfast._kernels.family cimport Family
 from hmmfast._kernels.lookahead cimport Lookahead
 from hmmfast._kernels.packs cimport Pack
@@ -55,7 +55,7 @@ cdef struct Cursor:
     vec peak                    # of the last alpha
     vec level                   # the log of the factor taken out of alpha so far
     vec level_error             # what rounding took from that sum
-    mask faint                  # lanes that have met a faint number
+    mask has_tiny               # lanes that have met a tiny number
     vec lowest                  # the least number that the check has seen
     Number mass                 # the sum of each run's last alpha
     vec last_level
@@ -82,7 +82,7 @@ cdef struct Workspace:
     vec* scratch
     vec* plain_moves            # a block of stepwise matrices, by lanes
     vec* moves
-    vec* tolls
+    vec* move_offsets
     Py_ssize_t first_move
     Py_ssize_t n_moves
     Py_ssize_t stays_size
@@ -109,7 +109,7 @@ cdef struct Job:
     Py_ssize_t n_reported       # the model's states, if the chain has several for each; or 0
     bint drops_levels           # FORWARD or BACKWARD gives its priors, less a constant per step
     Array labels                # the known state of each step, or -1
-    const double* weights       # one a sequence, on its posteriors and counts
+    const double* weights       # one per sequence, on its posteriors and counts
 
     # Prepared for one ring.
     Worker worker
@@ -123,12 +123,12 @@ cdef struct Job:
     double start_shift          # the logs of the factors taken out of them
     double ending_shift
     double move_shift
-    bint faint                  # some parameter is
+    bint has_tiny               # some parameter is
 
     # Results.
-    double* log_prob            # one a run
+    double* log_prob            # one per run
     char* inexact               # runs that failed the check, and have no results yet
-    Array output                # a column a state, or a path
+    Array output                # a column per state, or a path
     bint by_column              # the output has the columns of the data instead
     Array move_counts
     double* losses              # (sequence, path)
@@ -152,9 +152,9 @@ cdef inline bint carry_on(
 ) noexcept nogil:
     if work.is_caller:
         return goes_on(job.call, n_steps * job.layouts[pack.solo].cycles)
-    return job.call.verdict == RUNNING
+    return job.call.status == RUNNING
 
 
-cdef inline bint refuse(const Job* job, Verdict verdict) noexcept nogil:
-    job.call.verdict = verdict
+cdef inline bint refuse(const Job* job, CallStatus status) noexcept nogil:
+    job.call.status = status
     return False

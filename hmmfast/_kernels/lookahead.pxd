@@ -10,7 +10,7 @@ cdef struct Lookahead:
     const char* lanes[LANES]
     Py_ssize_t next             # bytes into each lane
     Py_ssize_t stop
-    Py_ssize_t credit           # bytes a lane that may be fetched
+    Py_ssize_t credit           # bytes per lane that may be fetched
 
 
 cdef inline void fetch(Lookahead* ahead, Py_ssize_t n_bytes) noexcept nogil:

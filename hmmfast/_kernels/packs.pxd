@@ -1,7 +1,7 @@
 # A pack is the work that runs side by side in the lanes of a vector.
 #
 # Its rows come in one of two layouts:
-#   by lanes   one run a lane, and one vec a state;
+#   by lanes   one run per lane, and one vec per state;
 #   solo       a single run, with its states spread across the lanes.
 # Only the recursions know the solo layout. Whatever reads data, evaluates densities or takes
 # statistics sees a solo block by lanes too, with one stretch of its steps in each lane.
@@ -14,7 +14,7 @@ from hmmfast._kernels.vec cimport (
 
 
 cdef struct Run:
-    # A whole sequence, or a piece of one with a margin on either side.
+    # A whole sequence, or a piece of one with a warm-up on either side.
     Py_ssize_t index            # among the job's runs
     Py_ssize_t sequence
     Py_ssize_t first_row        # of the sequence, in an array that holds all end to end
@@ -28,7 +28,7 @@ cdef struct Pack:
     Run runs[LANES]             # spare lanes hold empty runs
     Py_ssize_t n_runs
     bint solo
-    bint has_margins
+    bint has_warm_ups
     Py_ssize_t shortest
     Py_ssize_t longest
     Py_ssize_t first_owned      # no run owns a step outside these
@@ -158,10 +158,10 @@ cdef inline vec* by_lanes(
 cdef inline bint is_all_owned(
     const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
-    """Whether a block is clear of every run's margins."""
+    """Whether a block is clear of every run's warm-ups."""
     cdef Py_ssize_t lane
     cdef const Run* run
-    if pack.has_margins:
+    if pack.has_warm_ups:
         for lane in range(pack.n_runs):
             run = &pack.runs[lane]
             if first < run.own_start or run.own_stop < min(first + n_steps, run.length):

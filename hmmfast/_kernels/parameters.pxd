@@ -1,6 +1,6 @@
 # A model's parameters in a ring's form, prepared once for a call.
 #
-# Whatever allocates returns early once the call's verdict says that it is not to go on.
+# Whatever allocates returns early once the call's status says that it is not to go on.
 
 from libc.math cimport INFINITY, log
 from libc.stdint cimport int32_t
@@ -65,13 +65,13 @@ cdef inline void encode_in_place(
         else:
             for i in range(size if shift else 0):
                 data[first + i] -= shift
-            job.faint |= any_lane(encode(ring, data + first, is_log, size, data + first, n))
+            job.has_tiny |= any_lane(encode(ring, data + first, is_log, size, data + first, n))
         if not goes_on(job.call, 100 * size):
             return
 
 
 cdef inline vec* prepare_row(Ring* ring, Job* job, Weights weights, double shift) noexcept nogil:
-    """One weight a state; all ones if there are no values."""
+    """One weight per state; all ones if there are no values."""
     cdef Py_ssize_t width = vecs_for(job.n_states)
     cdef vec* row = <vec*>allocate(job.call, width * planes(ring), sizeof(vec))
     if row == NULL:
@@ -233,11 +233,11 @@ cdef inline void prepare_sparse(
     """Where half of the terms would be padding, the hubs are also laid out apart."""
     cdef Py_ssize_t n = job.n_states, n_hubs = 0, e, j
     lay_slices(ring, job, entries, transposed, NULL, n, matrix)
-    if job.call.verdict != RUNNING or matrix.plane * LANES < 2 * (entries.count + LANES * LANES):
+    if job.call.status != RUNNING or matrix.plane * LANES < 2 * (entries.count + LANES * LANES):
         return
     cdef int32_t* places = <int32_t*>allocate(job.call, 3 * n, sizeof(int32_t))
     cdef Matrix* parts = <Matrix*>allocate(job.call, 2, sizeof(Matrix))
-    if job.call.verdict != RUNNING:
+    if job.call.status != RUNNING:
         return
     cdef int32_t* hub_places = places + n
     cdef int32_t* hubs = places + 2 * n
@@ -294,7 +294,7 @@ cdef inline void prepare_jumps(Ring* ring, Job* job) noexcept nogil:
         NULL, NULL, prepare_row(ring, job, job.chain.trans, 0.0), job.n_states, per_state, True
     )
     job.forward.jumps.transposed = job.task == BACKWARD
-    job.faint = True  # a jump is a product of two weights, which may underflow though neither does
+    job.has_tiny = True  # the product of a jump's two weights may underflow
 
 
 cdef inline void prepare_matrices(Ring* ring, Job* job) noexcept nogil:
@@ -323,7 +323,7 @@ cdef inline void prepare_matrices(Ring* ring, Job* job) noexcept nogil:
 
 
 cdef inline void prepare_parameters(Ring* ring, Job* job) noexcept nogil:
-    job.faint = False
+    job.has_tiny = False
     job.from_table = job.family.n_symbols > 0 and job.task != FORWARD
     if job.from_table:
         prepare_table(ring, job)

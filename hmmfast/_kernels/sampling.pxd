@@ -214,7 +214,7 @@ cdef inline void_apart write_draws(
         )
         start[lane] = clamp(run.own_start - first, 0, n_steps)
         stop[lane] = clamp(run.own_stop - first, 0, n_steps) if lane < draws.count else 0
-        for side in range(2 if pack.has_margins and lane < draws.count else 0):
+        for side in range(2 if pack.has_warm_ups and lane < draws.count else 0):
             t = seam_within(run, side, first, n_steps)
             if t >= 0:  # a hash of all the paths' states stands in for the posterior
                 seam_record(job, run, side)[1 + job.n_states] += (
@@ -247,6 +247,6 @@ cdef inline bint sample_block(
         draws.state += 1
         if work.is_caller:  # with many paths, even one step can take seconds
             goes_on(job.call, n_steps * (30.0 + 5 * job.n_states))
-        if job.call.verdict != RUNNING:
+        if job.call.status != RUNNING:
             return False
     return True

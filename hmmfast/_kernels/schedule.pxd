@@ -18,7 +18,7 @@ cdef enum:
     SORT_WINDOW = 1024          # runs of like length are looked for this nearby in memory
 
 cdef struct Piece:
-    # A row of the table that pieces.py makes: its own steps, and the margins that it asks for.
+    # A row of the table that pieces.py makes: its own steps, and the warm-ups that it asks for.
     int64_t sequence
     int64_t start
     int64_t stop
@@ -57,7 +57,7 @@ cdef inline void list_runs(
     cdef Py_ssize_t n = n_pieces if pieces else n_sequences, n_runs = 0, row = 0, i, length
     cdef int64_t* first_rows = <int64_t*>allocate(call, n_sequences, sizeof(int64_t))
     cdef Entry* order = <Entry*>allocate(call, n, sizeof(Entry))
-    if call.verdict == RUNNING:
+    if call.status == RUNNING:
         for i in range(n_sequences):
             first_rows[i] = row
             row += lengths[i]
@@ -72,7 +72,7 @@ cdef inline void list_runs(
 
 
 cdef inline int32_t length_class(Py_ssize_t length) noexcept nogil:
-    """64 classes an octave, from the top bits of a float."""
+    """64 classes per octave, from the top bits of a float."""
     cdef float rounded = length
     cdef int32_t bits
     memcpy(&bits, &rounded, sizeof(bits))
@@ -92,7 +92,7 @@ cdef inline void sort_by_length(Schedule* schedule, Call* call) noexcept nogil:
     cdef Py_ssize_t window = SORT_WINDOW if longest < 8.0 * steps / n else n, first = 0, stop
     cdef Py_ssize_t* places = <Py_ssize_t*>allocate(call, n_classes + 1, sizeof(Py_ssize_t))
     schedule.order = <Entry*>allocate(call, n, sizeof(Entry))
-    while first < n and call.verdict == RUNNING:
+    while first < n and call.status == RUNNING:
         stop = min(first + window, n)
         memset(places, 0, (n_classes + 1) * sizeof(Py_ssize_t))
         places[0] = first
@@ -117,7 +117,7 @@ cdef inline bint make_schedule(Schedule* schedule, const Job* job) noexcept nogi
     schedule.longest[0] = schedule.longest[1] = 0
     cdef double* cycles_before = <double*>allocate(call, n + 1, sizeof(double))
     schedule.tasks = <Py_ssize_t*>allocate(call, MAX_TASKS + 1, sizeof(Py_ssize_t))
-    if call.verdict != RUNNING:
+    if call.status != RUNNING:
         return False
     cdef double cycles = 0
     cdef bint solo
@@ -172,7 +172,7 @@ cdef inline void describe_pack(const Schedule* schedule, Py_ssize_t p, Pack* pac
     cdef Py_ssize_t lane
     cdef Run* run
     pack.n_runs, pack.solo = schedule.packs[p + 1] - schedule.packs[p], schedule.solo[p]
-    pack.has_margins = schedule.pieces != NULL
+    pack.has_warm_ups = schedule.pieces != NULL
     pack.longest = pack.owned_stop = 0
     pack.shortest = pack.first_owned = schedule.order[schedule.packs[p]].length
     for lane in range(LANES):

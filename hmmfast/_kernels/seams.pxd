@@ -21,7 +21,7 @@ cdef inline Py_ssize_t seam_within(
 
 cdef inline bint has_seam(const Pack* pack, Py_ssize_t first, Py_ssize_t n_steps) noexcept nogil:
     cdef Py_ssize_t i
-    if pack.has_margins:
+    if pack.has_warm_ups:
         for i in range(2 * pack.n_runs):
             if seam_within(&pack.runs[i // 2], i % 2, first, n_steps) >= 0:
                 return True

@@ -23,9 +23,9 @@ from hmmfast._kernels.vec cimport (
 
 
 cdef extern from *:
-    # A product of two factors above FAINT and one above forward.pxd's FLOOR can't underflow.
-    const double FAINT "0x1p-190"
-    const double LOG_FAINT "(-131.69796430638962)"
+    # A product of two factors above TINY and one above forward.pxd's FLOOR can't underflow.
+    const double TINY "0x1p-190"
+    const double LOG_TINY "(-131.69796430638962)"
 
 
 cdef struct Scaled:
@@ -195,7 +195,7 @@ cdef inline mask encode(
 ) noexcept nogil:
     """Write n probabilities or logs in the ring's form, maybe in place.
 
-    Returns the lanes that hold a faint number: one that is not zero, but that Scaled arithmetic
+    Returns the lanes that hold a tiny number: one that is not zero, but that Scaled arithmetic
     may turn into zero.
     """
     cdef vec least = splat(0 if is_log else 1)
@@ -208,7 +208,7 @@ cdef inline mask encode(
             least = vmin(where(less(splat(0), plain[i]), plain[i], least), least)
             store(ring, out + i, plane, from_probability(ring, plain[i]))
     if Ring is Scaled:
-        return less(least, splat(LOG_FAINT if is_log else FAINT))
+        return less(least, splat(LOG_TINY if is_log else TINY))
     else:
         return no_lanes()
 
@@ -269,7 +269,7 @@ cdef inline mask encode_rows(
     cdef Py_ssize_t t, i
     if Ring is Scaled and is_log:
         exponentiate_rows(plain, n_rows, n, out, shifts, &least, ahead)
-        return less(least, splat(LOG_FAINT))
+        return less(least, splat(LOG_TINY))
     fill(shifts, n_rows, 0)
     if Ring is Wide:
         for t in range(n_rows):

@@ -113,7 +113,7 @@ cdef inline bint smooth_block(
     )
     if kept == 0 and first > 0:
         keep_carry(ring, job, work, pack)
-    if pack.has_margins:
+    if pack.has_warm_ups:
         report_posteriors(job, work, pack, first, n_steps)
     if first >= pack.owned_stop:
         return True

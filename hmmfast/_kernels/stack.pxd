@@ -74,7 +74,7 @@ cdef inline void run_model(
         job.log_prob + model * stack.n_sequences + first if job.log_prob
         else <double*>allocate(call, n, sizeof(double))
     )
-    if call.verdict != RUNNING or not select_chain(&job, model):
+    if call.status != RUNNING or not select_chain(&job, model):
         stack.totals[model] = NAN
         return
     memset(job.log_prob, 0, n * sizeof(double))
@@ -110,11 +110,11 @@ cdef inline void take_models(
     first = fetch_add(&stack.next, chunk)
     while first < stack.n_models:
         for model in range(first, min(first + chunk, stack.n_models)):
-            if job.call.verdict == RUNNING:
+            if job.call.status == RUNNING:
                 run_model(job, stack, &call, model, n_threads)
                 rewind(&call)
-            if call.verdict != RUNNING:
-                job.call.verdict = call.verdict
+            if call.status != RUNNING:
+                job.call.status = call.status
         first, n_taken = fetch_add(&stack.next, chunk), n_taken + chunk
     release(&call)
     if began:
@@ -122,7 +122,7 @@ cdef inline void take_models(
 
 
 cdef inline void execute_stack(const Job* job, Stack* stack, int n_threads) noexcept nogil:
-    """The job describes the first model. Its call's verdict says whether all went well."""
+    """The job describes the first model. Its call's status says whether all went well."""
     cdef double n_rows = 0, began
     cdef Py_ssize_t i
     cdef int thread

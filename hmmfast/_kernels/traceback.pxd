@@ -277,7 +277,7 @@ cdef inline bint trace_block(
         trace_lanes(count, job, work, pack, first, n_steps, work.filtered + kept, possible)
     else:
         trace_singly(job, work, pack, first, n_steps, work.filtered + kept, possible)
-    if pack.has_margins:
+    if pack.has_warm_ups:
         for i in range(2 * pack.n_runs):
             t = seam_within(&pack.runs[i // 2], i % 2, first, n_steps)
             if t >= 0:  # the state stands in for the posterior

@@ -31,10 +31,10 @@ cdef struct Matrix:
     double unit                 # 1 if max-plus is to add as x * 1 + weight, and otherwise 0
     # SPARSE
     const Py_ssize_t* slices    # the first term of each slice, and the end of the last
-    const int32_t* sources      # LANES a term
+    const int32_t* sources      # LANES per term
     const char* consecutive     # a term's sources are neighbours, as in a band
     const int32_t* bands        # for each slice, how many from it on are the same few diagonals
-    const Py_ssize_t* entries   # LANES a term: the place in the caller's matrix, or -1 for padding
+    const Py_ssize_t* entries   # LANES per term: the place in the caller's matrix; -1 for padding
     # A hub is a state with far more sources than its neighbours, which would pad them all. The
     # solo layout takes a matrix with hubs as two: the other outputs, and the hubs side by side.
     const Matrix* parts

@@ -37,7 +37,7 @@ typedef unsigned long long ivec __attribute__((vector_size(8 * LANES), aligned(8
 typedef uint64_t word __attribute__((may_alias));
 
 /* Return types that settle inlining. Kept apart, a hot loop has the registers to itself, and what
-   is called once a block is compiled once, not for each number of states. */
+   is called once per block is compiled once, not for each number of states. */
 #define bint_apart __attribute__((noinline)) int
 #define void_apart __attribute__((noinline)) void
 #define void_inlined __attribute__((always_inline)) void

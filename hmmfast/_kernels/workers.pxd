@@ -55,7 +55,7 @@ cdef inline bint run_back(
     if job.task == SMOOTH:
         copy(work.emissions + (stop - start) * row, work.carry, row)
     while stop > max(start, pack.first_owned):
-        # Margins need no results, so a block ends where they begin.
+        # Warm-ups need no results, so a block ends where they begin.
         first = max(start, stop - layout.block, pack.first_owned)
         if stop > pack.owned_stop:
             first = max(first, pack.owned_stop)

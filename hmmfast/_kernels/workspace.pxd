@@ -68,7 +68,7 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
     cdef Py_ssize_t widest = sizeof(vec) * max(
         n * n if job.forward.structure == STEPWISE else n, job.family.data.n_columns
     )
-    # Counts are summed across the lanes once a block, so they want longer blocks.
+    # Counts are summed across the lanes once per block, so they want longer blocks.
     cdef Py_ssize_t rows = clamp(BLOCK_BYTES // widest, 64 if job.wants_counts else 4, 128)
     cdef Layout* layout
     # Whole cache lines, where time is the fastest axis. No result may depend on whether it is.
@@ -148,7 +148,7 @@ cdef inline Workspace* new_workspace(
     )
     work.plain_moves = <vec*>allocate(job.call, moves, sizeof(vec))
     work.moves = <vec*>allocate(job.call, encoded_moves, sizeof(vec))
-    work.tolls = <vec*>allocate(job.call, rows + ROW_TILE, sizeof(vec))
+    work.move_offsets = <vec*>allocate(job.call, rows + ROW_TILE, sizeof(vec))
     work.checkpoints = <char*>allocate(job.call, saved, 1)
     work.odds = <vec*>allocate(job.call, n * planes(ring) * (job.task == SAMPLE), sizeof(vec))
     if job.task == SAMPLE:

@@ -1,4 +1,4 @@
-"""The tagger's lattice: a few candidate tags a word, laid out as a matrix a step for the engine.
+"""The tagger's lattice: a few candidate tags per word, as a matrix per step for the engine.
 
 No recursion runs here. The scores are those of `hmmfast.tagging._model`.
 """
@@ -125,7 +125,7 @@ cdef class Candidates:
 def shortlist(
     const float[:, ::1] probs, const int32_t[::1] shapes, const float[::1] log_base, double floor
 ):
-    """From P(tag given word), a row a word, to candidates end to end and where each word's start.
+    """From P(tag given word), a row per word, to candidates end to end and where each word's start.
 
     The candidates have the rows of their shapes, which follow the rows of the tags.
     """

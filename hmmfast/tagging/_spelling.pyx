@@ -236,7 +236,7 @@ cdef class Guesser:
                         self.weights[k] -= rate * slope / sqrtf(squares[k])
 
     def guess(self, list words, const int32_t[::1] own):
-        """P(tag given spelling), a row a word."""
+        """P(tag given spelling), a row per word."""
         cdef float[:, ::1] probs = np.empty((len(words), self.n_tags), np.float32)
         cdef uint64_t[MOST_FEATURES] keys
         cdef Py_ssize_t n

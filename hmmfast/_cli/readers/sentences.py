@@ -1,4 +1,4 @@
-"""Sentences to tag: CoNLL-U, or text with a sentence a line."""
+"""Sentences to tag: CoNLL-U, or text with a sentence per line."""
 
 import itertools
 import re

@@ -106,9 +106,9 @@ class Table:
         blocks = self._in_file_order(work, parsers, labels, may_add_steps=not timing.is_surveyed)
         return arrangement.applied(blocks) if arrangement else blocks
 
-    def _parser(self, column: int, reading: Reading, has_company: bool) -> Parser:
+    def _parser(self, column: int, reading: Reading, is_one_of_several: bool) -> Parser:
         if isinstance(reading, Alphabet):
-            return partial(_symbols, alphabet=reading, as_floats=has_company)
+            return partial(_symbols, alphabet=reading, as_floats=is_one_of_several)
         if reading is TIMES:
             times, marks = self.times(), self.roles.marks
             is_same = times and times.places[0] == column

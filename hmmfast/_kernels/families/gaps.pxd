@@ -63,5 +63,5 @@ cdef inline void add_to_each_feature(
 
 
 cdef inline Py_ssize_t spread_over_rows(Py_ssize_t n_vecs) noexcept nogil:
-    """The scratch a row that gives even a block of one row so many vecs."""
+    """The scratch per row that gives even a block of one row so many vecs."""
     return n_vecs // (1 + ROW_TILE) + 1
