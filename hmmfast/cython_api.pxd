@@ -1,8 +1,7 @@
 # hmmfast for Cython code: see docs/backends.md.
 #
 # Arrays are C-ordered. `log_emit` and `probs` are (sum of lengths, n_states), `trans` is
-# (n_states, n_states), `log_prob` has an entry per sequence and `path` an entry per step.
-# Each function
+# (n_states, n_states), `log_prob` has an entry per sequence and `path` one per step. Each function
 # runs on the calling thread, never takes the GIL, and returns OK or the reason for refusing.
 
 from libc.stdint cimport int64_t

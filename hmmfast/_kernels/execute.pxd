@@ -21,14 +21,14 @@ from hmmfast._kernels.workspace cimport estimate_cycles, new_workspace, size_blo
 cdef extern from * nogil:
     """
     #define fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_RELAXED)
-    static double crowded_until, crowding;
+    static double one_thread_until, recent_waits;
     static Py_ssize_t n_wide_runs;
     """
     Py_ssize_t fetch_add(Py_ssize_t* counter, Py_ssize_t n)
-    # A parallel loop ends only when every thread has had its turn on a core. On a crowded machine
-    # that takes whole time slices, so brief jobs then keep to one thread until this time.
-    double crowded_until
-    double crowding             # rises with each such wait, and falls with each job that has none
+    # A parallel loop ends only when every thread has had its turn on a core. If other processes
+    # want the cores, that takes whole time slices: bench/busy.py measures it.
+    double one_thread_until     # brief jobs keep to one thread until this time
+    double recent_waits         # rises with each such wait, and halves with each job that has none
     Py_ssize_t n_wide_runs      # that have failed the check, in this process
 
 
@@ -91,16 +91,16 @@ cdef inline void_apart take_tasks(
             usleep(50)
 
 
-cdef inline bint is_crowded(double now) noexcept nogil:
-    return now < crowded_until
+cdef inline bint are_cores_busy(double now) noexcept nogil:
+    return now < one_thread_until
 
 
 cdef inline void note_wait(double lost) noexcept nogil:
-    """One wait is an accident; several in a row are a crowd."""
-    global crowded_until, crowding
-    crowding = min(crowding + 1, 5) if lost > 1e-3 else crowding / 2
-    if lost > 1e-3 and crowding > 2:
-        crowded_until = seconds() + min(4 * crowding * lost, 0.2)
+    """Use one thread after repeated waits: the cores are oversubscribed."""
+    global one_thread_until, recent_waits
+    recent_waits = min(recent_waits + 1, 5) if lost > 1e-3 else recent_waits / 2
+    if lost > 1e-3 and recent_waits > 2:
+        one_thread_until = seconds() + min(4 * recent_waits * lost, 0.2)
 
 
 cdef inline void run_tasks(const Job* job, const Schedule* schedule, Team* team) noexcept nogil:
@@ -108,7 +108,7 @@ cdef inline void run_tasks(const Job* job, const Schedule* schedule, Team* team)
     cdef double began = seconds() if team.size > 1 else 0
     cdef bint brief = schedule.cycles < 1e8
     cdef int thread
-    if team.size == 1 or (brief and is_crowded(began)):  # no OpenMP, as a forked child needs
+    if team.size == 1 or (brief and are_cores_busy(began)):  # no OpenMP, as a forked child needs
         take_tasks(job, schedule, team, 0)
     else:
         for thread in prange(team.size, num_threads=team.size, schedule="static"):

@@ -11,7 +11,7 @@ from libc.string cimport memset
 from hmmfast._kernels.arrays cimport skip_sequences
 from hmmfast._kernels.call cimport RUNNING, Call, allocate, release, rewind, seconds
 from hmmfast._kernels.checks cimport count_nonzero
-from hmmfast._kernels.execute cimport execute, fetch_add, is_crowded, note_wait
+from hmmfast._kernels.execute cimport execute, fetch_add, are_cores_busy, note_wait
 from hmmfast._kernels.family cimport MOST_PARAMETERS, Family
 from hmmfast._kernels.job cimport Job
 from hmmfast._kernels.schedule cimport Schedule, list_runs
@@ -133,7 +133,7 @@ cdef inline void execute_stack(const Job* job, Stack* stack, int n_threads) noex
         take_models(job, stack, True, n_threads)
         return
     began = seconds()
-    if stack.n_models < 256 and is_crowded(began):
+    if stack.n_models < 256 and are_cores_busy(began):
         take_models(job, stack, True, 1)
         return
     n_threads = min(n_threads, stack.n_models)

@@ -49,7 +49,8 @@ cdef inline void collect_called(
         try:
             weights = as_array(posteriors, window.n_rows, family.n_states).copy()
             sums = functions.collect(family.model, read_block(family, window, scratch), weights)
-            cnp.PyArray_SimpleNewFromData(1, &size, cnp.NPY_FLOAT64, statistics)[...] += sums
+            totals = cnp.PyArray_SimpleNewFromData(1, &size, cnp.NPY_FLOAT64, statistics)
+            totals += sums
         except BaseException as error:
             functions.error = error
 
