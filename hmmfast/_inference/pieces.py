@@ -60,9 +60,9 @@ def _kept_steps(n_states: int) -> int:
     return (1 << 19 if n_states >= 128 else 1 << 17) // n_states
 
 
-def _lanes_cost(task: str, n_states: int) -> float:
+def _lanes_cost(n_states: int) -> float:
     """About the time for a step of eight pieces in lanes, over that for a step of one alone."""
-    return min(max(n_states / 3, 3), 6.5 if task in _MAX_PLUS else 4.5)
+    return min(max(n_states / 3, 3), 4.5)
 
 
 def longest_whole(request: Request) -> int:
@@ -122,7 +122,7 @@ def _guess_warm_up(request: Request) -> float:
 def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None:
     """Try ever longer ones. The gap shrinks geometrically, so the last need not be tried."""
     longest = request.batch.longest
-    most = _PROBE_BUDGET * longest / _lanes_cost(request.task, n_states)
+    most = _PROBE_BUDGET * longest / _lanes_cost(n_states)
     probe = replace(request, task="best_score" if request.task in _MAX_PLUS else "score")
     # It is generous where a second try would cost more.
     warm_up = int(min(max(most / 200, _FIRST_WARM_UPS[0]), _FIRST_WARM_UPS[1]))
@@ -131,7 +131,8 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
         if (gap := _probe(probe, long, warm_up)) <= _AGREEMENT:
             return int(warm_up * _WIDER)
         needed, growth = None, _GROWTH
-        if gap < min(_TELLING_GAP, last_gap):
+        # Best paths meet all at once, so their gap tells nothing.
+        if gap < min(_TELLING_GAP, last_gap) and request.task not in _MAX_PLUS:
             rate = min(
                 -math.log(gap) / warm_up, math.log(last_gap / gap) / (warm_up - last_warm_up)
             )
@@ -157,7 +158,7 @@ def _piece_size(task: str, total: int, warm_up: int, n_states: int) -> int:
     n_rounds = math.ceil(total / (_N_SIDE_BY_SIDE * size))
     size = math.ceil(total / (_N_SIDE_BY_SIDE * n_rounds))
     extra = _TWO_PASS_EXTRA * warm_up if task in _TWO_PASS else warm_up
-    if n_rounds * (size + extra) * _lanes_cost(task, n_states) < total / 2 + warm_up:
+    if n_rounds * (size + extra) * _lanes_cost(n_states) < total / 2 + warm_up:
         return size
     return math.ceil(total / 2) if warm_up < _LONGEST_WARM_UP * total else total
 

@@ -16,8 +16,9 @@ from hmmfast._kernels.blocks cimport (
 from hmmfast._kernels.elementary cimport LN2, exponent_of, inverse_power_of, to_integer
 from hmmfast._kernels.job cimport (
     BACKWARD, FILTER, FORWARD, SMOOTH, STEPS, Cursor, Job, Workspace, carry_on, has_floor,
+    outgrows_cache,
 )
-from hmmfast._kernels.lookahead cimport fetch, share_of_rest
+from hmmfast._kernels.lookahead cimport fetch, fetch_row, share_of_rest
 from hmmfast._kernels.packs cimport Pack, at_step, by_lanes, is_solo, rows_by_lanes, solo_step
 from hmmfast._kernels.seams cimport has_seam, report_predictions
 from hmmfast._kernels.semiring cimport (
@@ -146,6 +147,7 @@ cdef inline void_apart sweep(
     """
     cdef bint solo = is_solo(count, pack), shifted = not job.from_table, rescales, wants_peak
     cdef bint floored = Count is Many and has_floor(job)
+    cdef bint is_far = Count is Many and filtered != NULL and outgrows_cache(job, pack)
     cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
     cdef Py_ssize_t shortest = pack.shortest, t, j
     # A few steps can't take alpha far up, and the check sees to it if they take it too far down.
@@ -170,6 +172,10 @@ cdef inline void_apart sweep(
     cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps):
         fetch(&work.ahead, a_step)
+        if is_far:
+            fetch_row(filtered + t * row, row)
+            if job.task == SMOOTH:  # for the next block's emissions
+                fetch_row(emissions + (n_steps + t) * row, row)
         if first + t == 0:
             copy(prior, work.opening, row)
             gain += job.start_shift

@@ -3,7 +3,7 @@
 # A block reads from as many places as there are lanes, and only a little from each, so the
 # hardware does not see it coming. Without this, memory and arithmetic would take turns.
 
-from hmmfast._kernels.vec cimport LANES, prefetch
+from hmmfast._kernels.vec cimport LANES, prefetch, vec
 
 
 cdef struct Lookahead:
@@ -26,3 +26,10 @@ cdef inline void fetch(Lookahead* ahead, Py_ssize_t n_bytes) noexcept nogil:
 cdef inline Py_ssize_t share_of_rest(const Lookahead* ahead, Py_ssize_t n_steps) noexcept nogil:
     """What each of so many steps has to fetch, to finish."""
     return <unsigned int>max(ahead.stop - ahead.credit, 0) // <unsigned int>n_steps + 1
+
+
+cdef inline void fetch_row(const vec* row, Py_ssize_t n) noexcept nogil:
+    """Fetch a row of a lattice that has left the cache, to arrive while a step is multiplied."""
+    cdef Py_ssize_t i
+    for i from 0 <= i < n by 8 // LANES:
+        prefetch(row + i)

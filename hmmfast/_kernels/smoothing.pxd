@@ -12,8 +12,8 @@ from hmmfast._kernels.blocks cimport load_moves, select_move, write_results
 from hmmfast._kernels.counting cimport add_counts
 from hmmfast._kernels.elementary cimport FLUSH
 from hmmfast._kernels.forward cimport row_sum
-from hmmfast._kernels.job cimport Job, Workspace
-from hmmfast._kernels.lookahead cimport fetch, share_of_rest
+from hmmfast._kernels.job cimport Job, Workspace, outgrows_cache
+from hmmfast._kernels.lookahead cimport fetch, fetch_row, share_of_rest
 from hmmfast._kernels.packs cimport Pack, is_solo
 from hmmfast._kernels.seams cimport report_posteriors
 from hmmfast._kernels.semiring cimport (
@@ -46,7 +46,7 @@ cdef inline void_apart sweep_back(
     Py_ssize_t n_steps, vec* filtered, vec* emissions, Number closing
 ) noexcept nogil:
     """Turn a block's emissions into w, given the row of w after it, and put gamma in results."""
-    cdef bint solo = is_solo(count, pack)
+    cdef bint solo = is_solo(count, pack), is_far = Count is Many and outgrows_cache(job, pack)
     cdef Py_ssize_t width = size_of(count, job.layouts[solo].width), row = width * planes(ring)
     cdef Py_ssize_t shortest = pack.shortest, t, j
     cdef vec registers[2][16]
@@ -63,6 +63,9 @@ cdef inline void_apart sweep_back(
     cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
         fetch(&work.ahead, a_step)
+        if is_far:
+            fetch_row(filtered + t * row, row)
+            fetch_row(emissions + t * row, row)
         if Count is Many and is_loaded(&matrix):
             select_move(ring, job, work, pack, first + t, &matrix)
         propagate(ring, count, &matrix, solo, w, beta)

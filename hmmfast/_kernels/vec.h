@@ -6,7 +6,6 @@
 #include <stdint.h>
 
 #if defined(__SSE2__)
-#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -191,12 +190,10 @@ static inline int cpu_level(void) {
     return 1;
 }
 
-/* From Zen 5 on, AMD runs max on the adders, and leaves the multipliers idle in max-plus. */
+/* From Zen 4 on, AMD runs max on the adders, and leaves the multipliers idle in max-plus. */
 static inline int cpu_maxes_on_adders(void) {
 #if defined(__x86_64__) && defined(__FMA__)
-    unsigned signature, unused;
-    return __builtin_cpu_is("amd") && __get_cpuid(1, &signature, &unused, &unused, &unused)
-        && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) >= 0x1a;
+    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
 #else
     return 0;
 #endif

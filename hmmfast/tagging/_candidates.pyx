@@ -11,9 +11,6 @@ from cpython.object cimport PyObject
 from libc.math cimport INFINITY, exp, log, logf
 from libc.stdint cimport int32_t, int64_t
 
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void*)
-
 cdef enum:
     MOST_CANDIDATES = 16
     MOST_FINALISTS = 4
@@ -117,9 +114,20 @@ cdef class Candidates:
 
     cdef Candidate[::1] items
     cdef int64_t[::1] starts
+    # Each candidate's (word, tag), once it has been returned. New tuples would set off the garbage
+    # collector, whose passes over the caller's objects can take longer than the tagging.
+    cdef list pairs
 
     def __init__(self, items, starts):
-        self.items, self.starts = items, starts
+        self.items, self.starts, self.pairs = items, starts, [None] * len(items)
+
+    cdef inline object pair(self, Py_ssize_t code, int32_t tag, word, list tags):
+        cdef Py_ssize_t place = self.starts[code]
+        while self.items[place].tag != tag:
+            place += 1
+        if self.pairs[place] is None:
+            self.pairs[place] = word, tags[tag]
+        return self.pairs[place]
 
 
 def shortlist(
@@ -174,6 +182,8 @@ cdef class Lattice:
     """The candidates of encoded sentences, which each pass of the engine narrows down."""
 
     cdef Table after, before
+    cdef Candidates known
+    cdef const int32_t[::1] codes
     cdef Candidate[::1] items
     cdef int64_t[::1] starts
     cdef int32_t[::1] counts
@@ -187,6 +197,7 @@ cdef class Lattice:
         cdef const Candidate* source
         cdef const int64_t* span
         self.after, self.before, self.first_pair_row = after, before, before.parents.shape[0]
+        self.codes, self.known = codes, known
         self.starts = np.empty(codes.shape[0], np.int64)
         self.counts = np.ones(codes.shape[0], np.int32)
         for step in range(codes.shape[0]):
@@ -328,14 +339,17 @@ cdef class Lattice:
 
     def tagged(self, list sentences, list tags):
         """Pair each word with the tag of its first candidate."""
-        cdef Py_ssize_t step = GAP, k
+        cdef Py_ssize_t step = GAP, n_known = self.known.starts.shape[0] - 1, k
+        cdef int32_t tag
         cdef list sentence, pairs, out = []
         for sentence in sentences:
             pairs = sentence[:]
             for k in range(len(pairs)):
-                pairs[k] = pair = (sentence[k], tags[self.at(step + k).tag])
-                if type(sentence[k]) is str:    # no cycle is possible: spare the collector
-                    PyObject_GC_UnTrack(<PyObject*>pair)
+                word, tag = sentence[k], self.at(step + k).tag
+                if type(word) is str and self.codes[step + k] < n_known:
+                    pairs[k] = self.known.pair(self.codes[step + k], tag, word, tags)
+                else:
+                    pairs[k] = word, tags[tag]
             out.append(pairs)
             step += len(sentence) + GAP
         return out
