@@ -169,9 +169,9 @@ cdef inline void_apart sweep(
     if Count is not Many:
         copy(alpha, work.alpha, row)
 
-    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
+    cdef Py_ssize_t per_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps):
-        fetch(&work.ahead, a_step)
+        fetch(&work.ahead, per_step)
         if is_far:
             fetch_row(filtered + t * row, row)
             if job.task == SMOOTH:  # for the next block's emissions
@@ -298,9 +298,9 @@ cdef inline void_apart write_filtered(
     cdef vec* results = work.results
     cdef Number share
     aim(&work.ahead, &job.output, pack, first, n_steps)
-    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
+    cdef Py_ssize_t per_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps):
-        fetch(&work.ahead, a_step)
+        fetch(&work.ahead, per_step)
         alpha = work.filtered + t * width * planes(ring)
         share = reciprocal(ring, row_sum(ring, alpha, width, solo))
         for j in range(width):

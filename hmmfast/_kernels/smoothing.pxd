@@ -60,9 +60,9 @@ cdef inline void_apart sweep_back(
     if Count is not Many:
         copy(w, emissions + n_steps * row, row)
 
-    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
+    cdef Py_ssize_t per_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
-        fetch(&work.ahead, a_step)
+        fetch(&work.ahead, per_step)
         if is_far:
             fetch_row(filtered + t * row, row)
             fetch_row(emissions + t * row, row)

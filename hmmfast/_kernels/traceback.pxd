@@ -19,9 +19,9 @@ from hmmfast._kernels.semiring cimport MaxPlus, Number
 from hmmfast._kernels.stays cimport select_stays
 from hmmfast._kernels.transitions cimport DENSE, JUMPS, Column, Matrix, column_of, is_loaded
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Many, One, any_lane, at_most, equal, from_bits, gather, in_lane, ivec, less,
-    look_up, mask, pick, splat, spread, states_of, to_bits, vec, vmax, void_apart, void_inlined,
-    where, word,
+    LANES, Count, Many, One, any_lane, at_most, equal, from_bits, gather, in_lane, ivec,
+    lane_numbers, less, look_up, mask, max_across, pick, splat, spread, states_of, to_bits, vec,
+    vecs_for, vmax, void_apart, void_inlined, where, word,
 )
 
 
@@ -90,9 +90,9 @@ cdef inline void_apart trace_lanes(
     cdef vec weights[LANES]
     cdef Candidate best
     cdef ivec sources
-    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
+    cdef Py_ssize_t per_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
-        fetch(&work.ahead, a_step)
+        fetch(&work.ahead, per_step)
         if Count is not Many and n <= min(3, <int>LANES):
             # Each state's best source, a byte each, need not wait for the state after it.
             sources = to_bits(splat(0))
@@ -132,6 +132,19 @@ cdef inline word best_source(
     return state
 
 
+cdef inline word best_dense_source(const Job* job, const vec* delta, word state) noexcept nogil:
+    """`best_source` for a solo row of a dense matrix, a vec of sources at a time."""
+    cdef Py_ssize_t n = job.n_states, s
+    cdef const vec* weights = job.backward.weights + state
+    cdef vec sources = lane_numbers()
+    cdef Candidate best = Candidate(delta[0] + weights[0], sources)
+    for s in range(1, vecs_for(n)):
+        sources = lane_numbers() + s * <double>LANES
+        best = better(best, Candidate(delta[s] + weights[s * n], sources))
+    cdef vec found = where(equal(best.score, max_across(best.score)), best.state, splat(0))
+    return min(<Py_ssize_t>in_lane(max_across(found), 0), n - 1)  # the padding ties only at -inf
+
+
 cdef inline word best_last_source(
     const double* delta, Py_ssize_t stride, Py_ssize_t n
 ) noexcept nogil:
@@ -157,16 +170,19 @@ cdef inline void_apart trace_singly(
     cdef word* states = <word*>work.carry
     cdef vec alive = where(possible, splat(1), splat(0))
     cdef Matrix matrix = job.forward
+    cdef bint is_dense_solo = pack.solo and matrix.structure == DENSE and not job.is_literal
     cdef const double* delta
-    cdef Py_ssize_t a_step = share_of_rest(&work.ahead, n_steps)
+    cdef Py_ssize_t per_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
-        fetch(&work.ahead, a_step)
+        fetch(&work.ahead, per_step)
         if is_loaded(&matrix):
             select_move(<MaxPlus*>NULL, job, work, pack, first + t, &matrix)
         for lane in range(pack.n_runs):
             delta = <const double*>(deltas + t * job.layouts[pack.solo].width) + lane
             if first + t + 1 == pack.runs[lane].length:
                 states[lane] = best_last_source(delta, stride, n)
+            elif is_dense_solo:
+                states[lane] = best_dense_source(job, <const vec*>delta, states[lane])
             elif first + t + 1 < pack.runs[lane].length:
                 if has_floor(job):  # any state may be the source, so look at the caller's matrix
                     column = Column(n, job.chain.trans.values + states[lane], n, NULL)

@@ -30,28 +30,28 @@ cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept nogil:
     """Rough costs of a step in each layout. They choose between the layouts, and size the tasks."""
     cdef double n = job.n_states, width = vecs_for(job.n_states)
     cdef double reading = job.family.cycles_per_row
-    cdef double a_term = 3 if Ring is Wide else 0.6, a_state = 6 if Ring is Wide else 2
-    cdef double by_lanes = 12 + a_term * n * n, solo
+    cdef double per_term = 3 if Ring is Wide else 0.6, per_state = 6 if Ring is Wide else 2
+    cdef double by_lanes = 12 + per_term * n * n, solo
     if not job.from_table and Ring is not MaxPlus:
         reading += 15 * job.family.n_states
     if job.emit_index != NULL:
         reading += n + 10 * job.family.n_states
     if job.forward.structure == SPARSE:
-        by_lanes = 30 + (a_term + 1) * LANES * job.forward.plane
-        solo = (15 if width == 1 else 60) + (a_term + 1) * job.forward.plane
+        by_lanes = 30 + (per_term + 1) * LANES * job.forward.plane
+        solo = (15 if width == 1 else 60) + (per_term + 1) * job.forward.plane
     elif job.forward.structure == JUMPS:
         reading += 0 if job.chain.is_steady else 20 * jump_columns(job)
-        by_lanes, solo = 40 + 3 * a_term * n, 70 + 3 * a_term * width
+        by_lanes, solo = 40 + 3 * per_term * n, 70 + 3 * per_term * width
     elif job.forward.structure == STEPWISE:
         reading += 10 * n * n
         solo = 50 + n * n
     elif width == 1:
-        solo = 12 + 2 * a_term * n
+        solo = 12 + 2 * per_term * n
     else:  # each weight is used once, so past the first-level cache its loading sets the pace
-        solo = 50 + max(a_term, 0.8 if n <= 64 else 2.2) * n * width
+        solo = 50 + max(per_term, 0.8 if n <= 64 else 2.2) * n * width
     cdef double passes = 3 if job.wants_counts else 2 if job.task == SMOOTH else 1
-    job.layouts[0].cycles = passes * (by_lanes + a_state * n) + reading
-    job.layouts[1].cycles = passes * (solo + (a_state + 3) * width) + reading / LANES
+    job.layouts[0].cycles = passes * (by_lanes + per_state * n) + reading
+    job.layouts[1].cycles = passes * (solo + (per_state + 3) * width) + reading / LANES
     if job.task == SAMPLE:
         job.layouts[0].cycles += job.output.n_columns * (30 + 5 * n)
         job.layouts[1].cycles += vecs_for(job.output.n_columns) * (30 + 5 * n)
