@@ -90,6 +90,12 @@ def test_steps_of_an_impossible_sequence(run, tiny_blocks, length):
         assert "1 impossible sequence," in result.err
 
 
+def test_rates_need_dates_that_can_be_read_in_only_one_way(run):
+    MODELS["Rates"].save("m.json")
+    table(when=["01/02/2020", "01/03/2020", "01/04/2020"], y=[0, 3, 1])
+    assert "day or the month first" in run.error("score d.csv -m m.json")
+
+
 def test_models_of_both_kinds_are_compared(run):
     old, new = gaussian("old.json", ["y"]), MODELS["lags"]
     new.save("new.json")

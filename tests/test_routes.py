@@ -7,6 +7,7 @@ import numpy as np
 import problems
 import pytest
 
+import hmmfast
 from hmmfast import _runtime
 from hmmfast._inference import pieces
 from hmmfast._inference.pieces import START, STOP
@@ -87,3 +88,23 @@ def test_only_late_evidence_goes_to_wide_arithmetic(isa, function):
     problem = problems.late_evidence(400, 1000)
     problem.sequences += [np.zeros((30, 2))] * 10
     assert wide_runs(problem, function) == 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_gap_that_shrinks_only_by_rounding_leaves_the_sequence_whole(tables, seed):
+    start, log_emit = [0.47, 0.53], np.random.default_rng(seed).normal(size=(100_000, 1))
+    found = hmmfast.score(start, np.eye(2), log_emit + np.array([0, 1e-17]))
+    assert found == pytest.approx(log_emit.sum(), abs=1e-8)
+    assert [len(table) for table in tables] == [1]
+
+
+@pytest.mark.parametrize("function", [hmmfast.filtered, hmmfast.posteriors])
+def test_a_chain_that_forgets_slowly_is_cut_in_two(tables, monkeypatch, function):
+    trans = 0.99 * np.eye(16) + 0.01 / 16
+    arguments = np.full(16, 1 / 16), trans, np.random.default_rng(0).normal(0, 0.01, (20_000, 16))
+    found = function(*arguments)
+    assert [len(table) for table in tables] == [2]
+    monkeypatch.setattr(pieces, "ALWAYS_WHOLE", 10**9)
+    whole = function(*arguments)
+    for own, other in zip(found, whole, strict=True):
+        np.testing.assert_allclose(own, other, rtol=1e-11, atol=1e-11)

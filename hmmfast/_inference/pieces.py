@@ -133,9 +133,8 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
         needed, growth = None, _GROWTH
         # Best paths meet all at once, so their gap tells nothing.
         if gap < min(_TELLING_GAP, last_gap) and request.task not in _MAX_PLUS:
-            rate = min(
-                -math.log(gap) / warm_up, math.log(last_gap / gap) / (warm_up - last_warm_up)
-            )
+            trend = math.log(last_gap / gap) / (warm_up - last_warm_up)
+            rate = max(min(-math.log(gap) / warm_up, trend), 1 / longest)
             enough = _SAFETY * (warm_up + math.log(gap / _AGREEMENT) / rate)
             needed = math.ceil(max(enough, warm_up * _WIDER))
             growth = min(needed / warm_up, _MAX_GROWTH)

@@ -25,7 +25,7 @@ from hmmfast._cli.readers.files import bare_name, blamed
 from hmmfast._cli.readers.known import TIMES, Known, Reading
 from hmmfast._cli.readers.roles import Roles
 from hmmfast._cli.readers.times import Clock, Times
-from hmmfast._cli.readers.timing import Timing, is_typed, surveyed
+from hmmfast._cli.readers.timing import Timing, day_or_month, is_typed, surveyed
 from hmmfast._cli.symbols import alphabet_of
 from hmmfast._inference.batch import Array
 from hmmfast._model.alphabet import Alphabet
@@ -113,6 +113,8 @@ class Table:
             times, marks = self.times(), self.roles.marks
             is_same = times and times.places[0] == column
             clock = times.clock if times and is_same else Clock(self.roles.cells(column), marks)
+            if len(clock.forms) > 1:  # the model goes by the gaps, and not just by the order
+                raise day_or_month(self.path, *self.roles.names([column]))
             return lambda cells: in_days(clock.read(cells)).astype(np.float64)
         return partial(_numbers, marks=self.roles.marks, support=reading)
 

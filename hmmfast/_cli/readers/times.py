@@ -54,7 +54,7 @@ class Clock:
 
     def __init__(self, blocks: Iterable[Column], marks: str) -> None:
         self._marks = marks
-        #: Those that fit. Between day and month first, the order of the rows has to decide.
+        #: Those that fit, the likeliest first. Only the day and the month can leave two.
         self.forms = _FORMS
         for cells in blocks:
             if is_numeric(cells) or pa.types.is_temporal(cells.type):

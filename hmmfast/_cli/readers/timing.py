@@ -71,9 +71,10 @@ class Timing:
                 ends = [end for own in blocks() for end in (own.rows.min(), own.rows.max())]
                 spans[form] = max(ends) - min(ends)
         if not spans:
-            cause = f"the dates of {times.names[0]!r} could have the day or the month first"
-            raise CommandError(self._path, f"{cause}; write them like 2024-03-31, or sort the rows")
-        times.clock.forms = [min(spans, key=spans.__getitem__)]
+            raise day_or_month(self._path, times.names[0])
+        times.clock.forms = sorted(spans, key=spans.__getitem__)
+        first = "day" if times.clock.forms[0].startswith("%d") else "month"
+        say(f"the dates of {times.names[0]!r} are read with the {first} first")
 
     def _guess(self) -> None:
         """The first column that is in order at the top of the file; or else can be put so."""
@@ -125,6 +126,12 @@ class Timing:
                 f"series, --time-column {name} to sort the rows, or --time-column none",
             )
         say(f"the rows are sorted by {name!r}, into time order")
+
+
+def day_or_month(path: Path, name: str) -> CommandError:
+    """The error for dates that can be read in two ways, where that matters."""
+    cause = f"the dates of {name!r} could have the day or the month first"
+    return CommandError(path, f"{cause}; write them like 2024-03-31")
 
 
 def is_typed(cells: Column) -> bool:
