@@ -39,6 +39,12 @@ def test_rows_are_put_into_time_order_with_a_note(run, form, rows):
     assert "time order" in result.err
 
 
+def test_quarters(run):
+    model = gaussian(columns=["x"])
+    table(period=[f"{1900 + n // 4}Q{n % 4 + 1}" for n in range(N)][::-1], x=X[::-1])
+    assert run("score d.csv -m m.json").scores == expected(model, d=X)
+
+
 def test_a_fit_goes_forward_in_time_and_remembers_its_time_column(run):
     table(date=dates("%F"), x=X)
     assert "time order" not in run("fit d.csv --states 2 -o forward.json").err

@@ -139,9 +139,9 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
             needed = math.ceil(max(enough, warm_up * _WIDER))
             growth = min(needed / warm_up, _MAX_GROWTH)
         if needed and gap < _CERTAIN_GAP:
-            break
+            return needed
         last_warm_up, last_gap, warm_up = warm_up, gap, math.ceil(warm_up * growth)
-    if needed is None and last_warm_up < (guess := _guess_warm_up(request)) < longest / 4:
+    if last_warm_up < (guess := _guess_warm_up(request)) < min(needed or math.inf, longest / 4):
         return math.ceil(guess)
     return needed
 

@@ -25,8 +25,8 @@ START_NAME, END_NAME = (re.compile(rf"(chrom|loc)?[ _.]?({n})") for n in ("start
 POSITION_NAME = re.compile(r"pos|position")
 #: Names that say beyond doubt that a column is the time of its row.
 CLOCK_NAME = re.compile(
-    r"(t|(observation.)?date|date.?time|time|timestamp|year|month|week|day|step|frame|pos|position)"
-    r"([ _.](s|ms|sec|utc)| ?[(\[].*)?"
+    r"(t|(observation.)?date|date.?time|time|timestamp|year|quarter|month|week|day|step|frame"
+    r"|pos|position)([ _.](s|ms|sec|utc)| ?[(\[].*)?"
 )
 _INDEX_NAME = re.compile(
     r"|unnamed: \d+|__index_level_\d+__|index|rownames|(.*[ _.-])?(id|identifier)"
@@ -37,7 +37,7 @@ _TIME_NAME = re.compile(
     r"t|(.*[ _.])?(date|datetime|time|timestamp|year|month|week|day|step|frame|pos|position)"
     r"([ _.(].*)?"
 )
-_DATE = re.compile(r"\d{1,4}([-/.: ])(\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}.*")
+_DATE = re.compile(r"\d{1,4}([-/.: ])(\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}.*|\d{4}[- ]?[Qq][1-4]")
 _SAMPLE = 200
 #: Data don't keep rising for so many steps by chance.
 _LONG_RISE = 12

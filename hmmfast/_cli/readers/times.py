@@ -16,6 +16,7 @@ from hmmfast._cli.readers.cells import NO_NUMBER, CellError, Column, as_numbers,
 from hmmfast._inference.batch import Array
 
 _NUMBERS, _ISO, _ISO_WITH_ZONE, _TYPED = "numbers", "ISO", "ISO with a zone", "typed"
+_QUARTERS = "quarters"
 _DAYS = [
     *(
         mark.join(order)
@@ -28,7 +29,7 @@ _DAYS = [
 _HOURS = "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"
 #: How a cell may be written: one of the names above, or a format of strptime.
 _FORMS = [
-    *(_NUMBERS, _ISO, _ISO_WITH_ZONE, *_DAYS, "%Y-%m", "%m/%Y", "%b %Y", *_HOURS),
+    *(_NUMBERS, _ISO, _ISO_WITH_ZONE, _QUARTERS, *_DAYS, "%Y-%m", "%m/%Y", "%b %Y", *_HOURS),
     *map(" ".join, itertools.product(_DAYS, _HOURS)),
 ]
 
@@ -40,6 +41,10 @@ def _parsed(text: Column, form: str, marks: str) -> Array:
     text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
     if form in (_ISO, _ISO_WITH_ZONE):
         stamps = text.cast(pa.timestamp("ns", "UTC" if form == _ISO_WITH_ZONE else None))
+    elif form == _QUARTERS:
+        for quarter, month in enumerate(("Jan", "Apr", "Jul", "Oct"), 1):
+            text = pc.replace_substring_regex(text, f"[- ]?[Qq]{quarter}$", f"Q{month}")
+        stamps = pc.strptime(text, "%YQ%b", "s")
     else:
         stamps = pc.strptime(text, form, "s")
     times: Array = stamps.to_numpy(zero_copy_only=False)
