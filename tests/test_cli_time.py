@@ -172,3 +172,23 @@ def test_identifiers_are_no_observations(run):
     rows = (f"{SHUFFLE[n]},{X[n]},{n // 70 % 3},{17 + n // 200}\n" for n in range(N))
     write("d.csv", header + "".join(rows))
     assert "2 sequences, 400 steps of x:" in run("fit d.csv --states 2 -o m.json").err
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        """{"format": 1, "model": "GaussianHMM", "columns": ["x"],
+        "sequence_column": "who", "time_column": ["when"],
+        "parameters": {"startprob": [1], "transmat": [[1]], "means": [[0]], "covars": [[1]]}}""",
+        """{"format": 2, "model": "HMM", "time_column": ["when"],
+        "settings": {"n_states": 1, "transitions": [[1]], "sequence_column": "who",
+        "emissions": [{"columns": ["x"], "family": {"name": "Normal", "mean": 0, "sd": 1}}]}}""",
+    ],
+    ids=["format 1", "format 2"],
+)
+def test_the_keys_that_model_files_keep_their_columns_under(run, model):
+    write("first.json", model)
+    hmmfast.load("first.json").save("m.json")
+    table(who="abab", when=[7, 3, 5, 4], x=X[:4])
+    runs = [["a", "0", "2", "0", "5", "7"], ["b", "0", "2", "0", "3", "4"]]
+    assert run("decode d.csv -m m.json").rows == runs

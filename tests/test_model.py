@@ -1,5 +1,6 @@
 """hmmfast.HMM: tables, starts, transitions, fixed values, and its methods."""
 
+import inspect
 import json
 import pickle
 import tracemalloc
@@ -501,3 +502,7 @@ def test_a_fit_imports_nothing_slow(python):
         print(*[name for name in slow if name in sys.modules])
     """
     assert python(code=code).split() == []
+
+
+def test_help_shows_a_family_s_parameters():
+    assert str(inspect.signature(Normal)).startswith("(mean=None, sd=None, *, shared=()")

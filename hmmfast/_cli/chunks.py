@@ -58,11 +58,6 @@ class LongSequence:
     pieces: Iterator[Chunk]
 
 
-def alone(name: str, rows: Array, continues: bool = False) -> Chunk:
-    """A chunk of one sequence."""
-    return Chunk(pa.array([name]), rows, np.array([len(rows)]), continues)
-
-
 def joined(pieces: Sequence[Chunk]) -> Chunk:
     """One chunk from the pieces of one sequence."""
     rows = np.concatenate([piece.rows for piece in pieces])

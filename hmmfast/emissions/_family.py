@@ -1,6 +1,7 @@
 """What an emission family is, with a default for all that a log-density implies."""
 
 import importlib
+import inspect
 import itertools
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
@@ -26,6 +27,16 @@ _REGRESSION_OPTIONS = frozenset(("inputs", "lags", "penalty", "centred", "coef")
 def scipy(name: str) -> Any:
     """A module of SciPy's, imported on first use because that takes up to a second."""
     return importlib.import_module(f"scipy.{name}")
+
+
+def _signature(cls: Any) -> inspect.Signature:
+    """For `help`, which would show that of `__new__`: with the declared parameters by name."""
+    _, *own = inspect.signature(cls.__init__).parameters.values()
+    if own and own[0].name == "values" and isinstance(cls.declared, Mapping):
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        names = [name for name in cls.declared if name not in {other.name for other in own}]
+        own[:1] = [inspect.Parameter(name, kind, default=None) for name in names]
+    return inspect.Signature([each.replace(annotation=each.empty) for each in own])
 
 
 def mixed(probs: Floats, values: Floats) -> Floats:
@@ -92,6 +103,7 @@ class Family(Part):
             derived = {"terms", "compiled", "maximize", "gradient", "log_tails"}
             for name in derived - vars(cls).keys():
                 setattr(cls, name, getattr(Family, name))
+        cls.__signature__ = _signature(cls)  # type: ignore[attr-defined]
 
     def __new__(cls, *values: Any, **named: Any) -> Any:
         asked = _REGRESSION_OPTIONS.intersection(named)
@@ -154,7 +166,7 @@ class Family(Part):
         raise NotImplementedError(f"To sample, {type(self).__name__} must define distribution")
 
     def terms(self) -> list[Any]:
-        """The log-density as a sum of the forms in `_terms`."""
+        """The log-density as a sum of terms that the kernels compute."""
         if self.place.largest is not None:
             return [Tabulated(self.log_density, getattr(self, next(iter(self.declared))).ndim)]
         return [Called(self)]
