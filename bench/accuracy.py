@@ -7,7 +7,7 @@ from pathlib import Path
 import adapters
 import numpy as np
 from cases import N_SYMBOLS, Workload, generate
-from measure import agree
+from measure import agree, tolerances_for
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from problems import problem_named
@@ -40,7 +40,7 @@ def verdict(name: str, operation: str, work: Workload, expected: object) -> str 
         return "NaN"
     if expected is None:
         return "accepted"
-    return "right" if agree(operation, work, answer, expected) else "wrong"
+    return "right" if agree(operation, work, answer, expected, tolerances_for(name)) else "wrong"
 
 
 def first_fault(name: str, work: Workload, answers: dict[str, object]) -> str:

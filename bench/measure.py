@@ -32,6 +32,10 @@ def best_time(run: Callable[[], Any], seconds: float) -> float:
     return min(times)
 
 
+def tolerances_for(name: str) -> dict[str, float]:
+    return SINGLE_TOLERANCES if name == SINGLE else TOLERANCES
+
+
 def path_log_prob(work: Workload, path: np.ndarray) -> float:
     log_emit = work.X
     if work.estimator:
@@ -80,8 +84,7 @@ def checked_job(
     answer = job.answer(job.run())
     if name != OURS:
         ours = adapters.load(OURS).prepare(operation, work)
-        tolerances = SINGLE_TOLERANCES if name == SINGLE else TOLERANCES
-        if not agree(operation, work, answer, ours.answer(ours.run()), tolerances):
+        if not agree(operation, work, answer, ours.answer(ours.run()), tolerances_for(name)):
             raise Disagreement(f"{name} and {OURS} disagree on {operation}")
     return job, len(work.X)
 

@@ -12,7 +12,7 @@ import adapters
 import extensions
 import numpy as np
 import paths
-from adapters import DEFAULT, OURS, for_hmmfast
+from adapters import DEFAULT, LOOP, OURS, for_hmmfast
 from backends import against_autograd, against_librosa
 from cases import N_SYMBOLS, OPERATIONS, SHAPES, Workload, generate, ragged, workload
 from cluster import against_threads
@@ -208,6 +208,27 @@ def unsplittable(suite: Suite) -> Findings:
         yield Finding(what, suite.ours(operation, chain) / serial, 1.3, at_most=True)
 
 
+def lingering(n_states: int, n_steps: int, stay: float) -> Workload:
+    """One sequence whose states keep for long, and have overlapping normal emissions."""
+    rng, work = np.random.default_rng(0), generate("functions", n_states, [n_steps])
+    means = rng.normal(0, n_states**0.25, n_states)
+    states = rng.integers(n_states, size=n_steps + 1)[(rng.random(n_steps) > stay).cumsum()]
+    x = rng.normal(means[states])
+    trans = stay * np.eye(n_states) + (1 - stay) * rng.dirichlet(np.ones(n_states), n_states)
+    return replace(work.with_params(transmat_=trans), X=-0.5 * (x[:, None] - means) ** 2)
+
+
+def slow_mixing(suite: Suite) -> Findings:
+    for stay, operation in itertools.product((0.5, 0.9), OPERATIONS):
+        what, work = f"210 states, 6,000 steps, staying {stay}", lingering(210, 6000, stay)
+        yield from suite.speedup(what, operation, work, 3, "dynamax")
+        yield from suite.speedup(what, operation, work, 2, LOOP)
+    for n_states, stay, operation in itertools.product((4, 16), (0.99, 0.999), OPERATIONS):
+        slow, quick = (suite.ours(operation, lingering(n_states, 10**5, p)) for p in (stay, 0.5))
+        what = f"{n_states} states, 100,000 steps, {operation}: staying {stay} over staying 0.5"
+        yield Finding(what, slow / quick, 2, at_most=True)
+
+
 def growth(suite: Suite) -> Findings:
     """One sequence of bytes with 8 states. Linear growth is a level time per step."""
     work = generate("categorical", 8, [10**6])
@@ -283,6 +304,7 @@ TARGETS = {
         tiny_variational_calls,
         threads,
         unsplittable,
+        slow_mixing,
         growth,
         filtering,
         labels_and_gaps,
