@@ -40,7 +40,8 @@ _FIRST_WARM_UPS = 24, 64  # the range of the first probe's
 _GROWTH, _MAX_GROWTH = 2.2, 6  # from one probe to the next: with nothing to go by, and at most
 _TELLING_GAP, _CERTAIN_GAP = 0.3, 1e-5  # below these, the warm-up can be guessed, and trusted
 _SAFETY = 1.25
-_MAX_PLUS_DELAY = 5  # how much later all best paths meet than distributions do
+_WEAK_DATA = 200  # a warm-up this long shows that the data barely tell some states apart
+_MAX_PLUS_DELAY = 4  # how much later all best paths meet than distributions do
 
 # The pieces. Sixteen fill the widest lanes of two cores, and two give each core a run of its own.
 _N_SIDE_BY_SIDE = 16
@@ -116,7 +117,14 @@ def _guess_warm_up(request: Request) -> float:
         rows = chain.values.reshape(chain.n_states, -1)
         rows = np.exp(rows - rows.max(axis=1, keepdims=True)) if chain.log else rows
         steps = math.log(_AGREEMENT) / np.log((rows.max(axis=1) / rows.sum(axis=1)).max())
-    return abs(float(steps)) * (_MAX_PLUS_DELAY if request.task in _MAX_PLUS else _SAFETY)
+    return abs(float(steps)) * _SAFETY
+
+
+def _hedged(request: Request, warm_up: int) -> int:
+    """Where the data say little, how soon a chain forgets varies more than a few places show."""
+    if warm_up < _WEAK_DATA or not warm_up < (guess := _guess_warm_up(request)) < math.inf:
+        return warm_up
+    return int(math.sqrt(warm_up * guess))
 
 
 def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None:
@@ -129,7 +137,7 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
     needed, last_warm_up, last_gap = None, 0, 1.0
     while warm_up <= most:
         if (gap := _probe(probe, long, warm_up)) <= _AGREEMENT:
-            return int(warm_up * _WIDER)
+            return _hedged(request, int(warm_up * _WIDER))
         needed, growth = None, _GROWTH
         # Best paths meet all at once, so their gap tells nothing.
         if gap < min(_TELLING_GAP, last_gap) and request.task not in _MAX_PLUS:
@@ -141,7 +149,8 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
         if needed and gap < _CERTAIN_GAP:
             return needed
         last_warm_up, last_gap, warm_up = warm_up, gap, math.ceil(warm_up * growth)
-    if last_warm_up < (guess := _guess_warm_up(request)) < min(needed or math.inf, longest / 4):
+    guess = _guess_warm_up(request) * (_MAX_PLUS_DELAY if request.task in _MAX_PLUS else 1)
+    if last_warm_up < guess < min(needed or math.inf, longest / 4):
         return math.ceil(guess)
     return needed
 
@@ -157,7 +166,8 @@ def _piece_size(task: str, total: int, warm_up: int, n_states: int) -> int:
     n_rounds = math.ceil(total / (_N_SIDE_BY_SIDE * size))
     size = math.ceil(total / (_N_SIDE_BY_SIDE * n_rounds))
     extra = _TWO_PASS_EXTRA * warm_up if task in _TWO_PASS else warm_up
-    if n_rounds * (size + extra) * _lanes_cost(n_states) < total / 2 + warm_up:
+    cost = n_rounds * (size + extra) * _lanes_cost(n_states)
+    if warm_up <= size and cost < total / 2 + warm_up:
         return size
     return math.ceil(total / 2) if warm_up < _LONGEST_WARM_UP * total else total
 
