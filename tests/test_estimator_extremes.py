@@ -7,7 +7,7 @@ import pytest
 from models import allow_early_stop, log_densities
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import by_recursion
-from scipy import sparse, stats
+from scipy import sparse
 
 from hmmfast import hmm
 
@@ -73,7 +73,7 @@ def test_a_huge_poisson_count(isa):
 
 def test_huge_multinomial_counts(isa):
     model = model_of(hmm.MultinomialHMM, [1], [[1]], emissionprob_=[[0.25, 0.75]])
-    expected = np.log(stats.binom.pmf(1_000_031_622, 4 * 10**9, 0.25))
+    expected = -11.803370194173602  # from 40-digit arithmetic
     assert_allclose(model.score([[1_000_031_622, 2_999_968_378]]), expected, rtol=1e-10)
 
 

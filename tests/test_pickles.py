@@ -21,6 +21,7 @@ every_model = pytest.mark.parametrize("name", RESULTS)
 
 
 def thawed(name, folder=FOLDER):
+    pytest.importorskip("numpy", "2", "NumPy 1 can't open the arrays that NumPy 2 has pickled")
     return pickle.loads((folder / f"{name}.pkl").read_bytes())
 
 

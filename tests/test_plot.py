@@ -291,7 +291,7 @@ def test_the_matrix_is_annotated_or_else_reduced():
     texts = [text.get_text() for text in drawn(plot.transitions, MODEL).texts]
     assert texts == ["0.900", "0.100", "0.200", "0.800"]
     n = 5120
-    model = HMM(n, Normal(0, 1), sparse.eye_array(n, format="csr"), start=np.full(n, 1 / n))
+    model = HMM(n, Normal(0, 1), sparse.csr_array(sparse.identity(n)), start=np.full(n, 1 / n))
     np.testing.assert_array_equal(drawn(plot.transitions, model).images[0].get_array(), np.eye(256))
 
 

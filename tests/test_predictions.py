@@ -160,7 +160,7 @@ def assert_uniform_residuals(model, X):
     )
     lower[X == 0] = 0  # only counts have sides, but extra zeros are an atom too
     places = lower + np.random.default_rng(1).random(X.shape) * (upper - lower)
-    assert (stats.kstest(places, "uniform")[1] > 1e-4).all()
+    assert all(stats.kstest(column, "uniform")[1] > 1e-4 for column in places.T)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.can_sample])

@@ -159,6 +159,13 @@ def test_dask_reads_dates():
     assert_allclose(dask.compute(scores, scheduler="synchronous")[0], model.score(frame))
 
 
+@pytest.mark.parametrize("rate", [1e3, 1e15, 1e200])
+def test_fast_rates_reach_equilibrium_in_one_unit_of_time(rate):
+    model = HMM(2, {"y": Normal([0, 3], 1)}, transitions.Rates("t", [[0, rate], [3 * rate, 0]]))
+    table = model.summary().table
+    assert_allclose(table["estimate"][table["parameter"] == "transmat"], [0.75, 0.25] * 2)
+
+
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
 def test_the_unit_of_time_changes_only_the_rates(unit):
     setup = Setup(Plain(), moves=Rates(), start="stationary")

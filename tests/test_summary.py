@@ -244,7 +244,7 @@ def test_subclasses_with_hooks_have_estimates_alone():
 
 def test_a_huge_model_prints_a_few_rows_of_each_parameter():
     n = 20_000
-    trans = sparse.eye_array(n, format="csr")
+    trans = sparse.csr_array(sparse.identity(n))
     summary = HMM(n, Normal(np.arange(n), 1), trans, start=np.full(n, 1 / n)).summary()
     text = str(summary)
     assert len(text.splitlines()) < 330

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
-from scipy.linalg import expm
 
 from hmmfast._inference.chain import is_sparse
 from hmmfast._model import design
@@ -17,6 +16,7 @@ from hmmfast._parts.logits import probabilities
 from hmmfast.plot import _canvas, _columns
 from hmmfast.transitions import Durations, Logit, Rates
 from hmmfast.transitions._hazards import MAX_STAY
+from hmmfast.transitions._rates import move_probs
 
 _POINTS = 101
 _MAX_ANNOTATED, _MAX_CELLS = 12, 256
@@ -78,7 +78,7 @@ def _against_gaps(chain: Rates, gaps: Floats, ax: Any) -> Any:
     if not len(gaps):
         raise ValueError(f"No time passes within any sequence in column {chain.given_time!r}")
     x = np.linspace(0, gaps.max(), _POINTS)
-    probs = expm(x[:, None, None] * chain.exported()[chain.key][0])
+    probs = move_probs(x[:, None, None] * chain.exported()[chain.key][0])
     panel = _canvas.panels(ax, (1, 1), (8, 3.6)).item()
     _moves(panel, x, np.where(probs > 1e-14, probs, 0), gaps)
     _canvas.label(panel, x=f"gap in {chain.given_time}", y="probability after the gap")

@@ -22,6 +22,17 @@ from hmmfast.transitions._matrix import start_slopes
 _SPARE_TERMS = 19
 
 
+def move_probs(generators: Floats) -> Floats:
+    """expm of (M, K, K) generators. Rows are kept at a sum of 1, so that no rate overflows it."""
+    n_squarings = np.maximum(np.frexp(np.abs(generators).max(axis=(1, 2)))[1], 0)
+    short = np.ldexp(generators, -n_squarings[:, None, None])
+    probs = np.maximum(scipy("linalg").expm(short), 0)
+    for done in range(n_squarings.max(initial=0)):
+        probs = np.where((done < n_squarings)[:, None, None], probs @ probs, probs)
+        probs /= probs.sum(axis=2, keepdims=True)
+    return np.asarray(probs / probs.sum(axis=2, keepdims=True))
+
+
 class Rates(Kind):
     """P(state j at a row given i at the row before) = expm(Q · the time between them)[i, j].
 
@@ -69,8 +80,7 @@ class Rates(Kind):
         return {self.key: self._generator()}
 
     def matrices(self) -> Floats:
-        probs = np.maximum(scipy("linalg").expm(self._generator()), 0)
-        return np.asarray(probs / probs.sum(axis=2, keepdims=True))
+        return move_probs(self._generator())
 
     def allowed(self) -> Any:
         is_possible = (self.trans[0] != 0) | np.eye(self.n_states, dtype=bool)
