@@ -1,7 +1,7 @@
 """Compare hmmfast with the other HMM libraries that are installed.
 
 examples:
-  python bench/compare.py                    everything, in about half an hour
+  python bench/compare.py                    everything, in about twenty minutes
   python bench/compare.py --quick            a part of the grid, in about one
   python bench/compare.py --peers --states 4 45 --operations viterbi       hmmfast alone
   python bench/compare.py --parts band threads                             two of the targets

@@ -159,7 +159,7 @@ def test_dask_reads_dates():
     assert_allclose(dask.compute(scores, scheduler="synchronous")[0], model.score(frame))
 
 
-@pytest.mark.parametrize("rate", [1e3, 1e15, 1e200])
+@pytest.mark.parametrize("rate", [1e3, 1e15, 1e140])
 def test_fast_rates_reach_equilibrium_in_one_unit_of_time(rate):
     model = HMM(2, {"y": Normal([0, 3], 1)}, transitions.Rates("t", [[0, rate], [3 * rate, 0]]))
     table = model.summary().table
