@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-import scipy  # which loads `special` only on first use
 from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._hmmlearn.covars import per_state
 from hmmfast.emissions._covariance import diagonal_matrices, has_matrices
+from hmmfast.emissions._family import scipy
 
 __all__ = ["fill_covars", "log_normalize", "normalize"]
 
@@ -24,7 +24,7 @@ def log_normalize(a: NDArray[Any], axis: int | None = None) -> None:
         a[...] = 0  # a lone outcome is certain, even at -inf
         return
     with np.errstate(under="ignore"):
-        a -= scipy.special.logsumexp(a, axis, keepdims=True)
+        a -= scipy("special").logsumexp(a, axis, keepdims=True)
 
 
 def fill_covars(

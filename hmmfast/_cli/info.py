@@ -39,8 +39,10 @@ def _describe(model: Any) -> None:
     for title, items in lists.items():
         if items:
             print(f"{title}: {listed(map(printable, items))}")
-    summary = model.summary() if hasattr(model, "summary") else _point_estimates(model).summary()
-    if not hasattr(model, "summary"):
+    if hasattr(model, "summary"):
+        summary = model.summary()
+    else:
+        summary = _point_estimates(model).summary()
         summary.notes = ["These are the point estimates of a variational model's posterior"]
     print(f"\n{summary}")
 

@@ -90,7 +90,7 @@ class Plot:
         axis = "time step"
         if self._times:
             with suppress(CellError, ValueError):  # a guessed time is checked only at the top
-                line = timeline(model, batch, batch, None, self._times.read(chunk.times[0]))
+                line = timeline(model, batch, batch, None, self._times.clock.read(chunk.times[0]))
                 axis = line.times.name.replace("time", self._times.names[0], 1)
         title = chunk.names[0].as_py() + f", one step in {trace.stride:,}" * (trace.stride > 1)
         line = line._replace(times=line.times._replace(name=axis), remark=title)

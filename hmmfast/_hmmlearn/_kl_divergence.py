@@ -6,7 +6,8 @@ Leading axes broadcast, so that one call covers every state.
 from typing import Any
 
 import numpy as np
-import scipy  # which loads `special` only on first use
+
+from hmmfast.emissions._family import scipy
 
 
 def logdet(matrices: Any) -> Any:
@@ -16,7 +17,7 @@ def logdet(matrices: Any) -> Any:
 
 def expected_log(concentrations: Any) -> Any:
     """E[log p] under Dirichlet distributions along the last axis."""
-    return scipy.special.digamma(concentrations) - scipy.special.digamma(
+    return scipy("special").digamma(concentrations) - scipy("special").digamma(
         np.sum(concentrations, axis=-1, keepdims=True)
     )
 
@@ -29,10 +30,10 @@ def wishart_halves(dof: Any, n_features: int) -> Any:
 def kl_dirichlet(q: Any, p: Any) -> Any:
     """Between Dirichlet distributions, whose concentrations lie along the last axis."""
     q, p = np.asarray(q), np.asarray(p)
-    terms = scipy.special.gammaln(p) - scipy.special.gammaln(q) + (q - p) * expected_log(q)
+    terms = scipy("special").gammaln(p) - scipy("special").gammaln(q) + (q - p) * expected_log(q)
     return (
-        scipy.special.gammaln(q.sum(axis=-1))
-        - scipy.special.gammaln(p.sum(axis=-1))
+        scipy("special").gammaln(q.sum(axis=-1))
+        - scipy("special").gammaln(p.sum(axis=-1))
         + terms.sum(axis=-1)
     )
 
@@ -62,7 +63,9 @@ def kl_wishart_distribution(dof_q: Any, scale_q: Any, dof_p: Any, scale_p: Any) 
     """Between Wishart distributions, given the inverses of their (..., D, D) scale matrices."""
     q, p = (wishart_halves(dof, np.shape(scale_q)[-1]) for dof in (dof_q, dof_p))
     of_dof = (
-        scipy.special.gammaln(p) - scipy.special.gammaln(q) + (q - p) * scipy.special.digamma(q)
+        scipy("special").gammaln(p)
+        - scipy("special").gammaln(q)
+        + (q - p) * scipy("special").digamma(q)
     ).sum(axis=-1)
     of_volume = dof_p * (logdet(scale_q) - logdet(scale_p))
     of_shape = dof_q * _trace_of_quotient(np.subtract(scale_p, scale_q), scale_q)

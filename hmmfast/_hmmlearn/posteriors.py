@@ -7,7 +7,6 @@ the prior, so that EM's objective is the variational bound.
 from typing import Any, Self
 
 import numpy as np
-import scipy  # which loads `special` only on first use
 
 from hmmfast._hmmlearn._kl_divergence import expected_log, kl_dirichlet, wishart_halves
 from hmmfast._inference.chain import Chain
@@ -18,6 +17,7 @@ from hmmfast._parts.domains import POSITIVE, Domain
 from hmmfast._parts.part import Indices, parameter
 from hmmfast.emissions import Categorical, MultivariateNormal
 from hmmfast.emissions._covariance import diagonal_matrices, outer
+from hmmfast.emissions._family import scipy
 from hmmfast.emissions._sample import Sample
 from hmmfast.transitions._matrix import Matrix, is_symmetric
 
@@ -165,7 +165,7 @@ class NormalWishart(MultivariateNormal):
     def _log_weights(self) -> Floats:
         # E[log N(x; μ, Λ⁻¹)] is the log-density at E[μ] and E[Λ], less a term for the spread.
         size = self.place.n_columns
-        gap = scipy.special.digamma(wishart_halves(self.dof, size)).sum(axis=-1) - size * np.log(
+        gap = scipy("special").digamma(wishart_halves(self.dof, size)).sum(axis=-1) - size * np.log(
             self.dof / 2
         )
         weights: Floats = (
@@ -222,7 +222,9 @@ class NormalWishart(MultivariateNormal):
         of_means = size * (beta / self.beta - 1 - np.log(beta / self.beta)) + beta * distance
         q, p = wishart_halves(self.dof, size), wishart_halves(dof, size)
         of_precisions = 2 * (
-            scipy.special.gammaln(p) - scipy.special.gammaln(q) + (q - p) * scipy.special.digamma(q)
+            scipy("special").gammaln(p)
+            - scipy("special").gammaln(q)
+            + (q - p) * scipy("special").digamma(q)
         ).sum(axis=-1)
         of_precisions += dof * (log_ratio + size * np.log(self.dof)) + trace - size * self.dof
         states = slice(1 if self.covariance == "tied" else None)

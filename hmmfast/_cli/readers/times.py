@@ -122,13 +122,10 @@ class Times:
     is_incidental: bool
     are_positions: bool
 
-    def read(self, cells: Column) -> Array:
-        return self.clock.read(cells)
-
     def coordinates(self, cells: Column) -> Array:
         """Cells as whole numbers from 0 up."""
         with suppress(CellError):
-            values = self.read(cells)
+            values = self.clock.read(cells)
             if values.dtype.kind in "iuf" and ((values >= 0) & (values % 1 == 0)).all():
                 return values.astype(np.int64)
         raise CommandError(self.path, f"BED needs whole numbers in {' and '.join(self.names)}")
