@@ -3,7 +3,8 @@
 from libc.math cimport INFINITY
 
 from hmmfast._kernels.vec cimport (
-    LANES, equal, from_bits, ivec, less, pick_from_two, splat, to_bits, vec, vmax, vmin, where,
+    LANES, equal, from_bits, ivec, lane_numbers, less, pick_from_two, splat, to_bits, vec, vmax,
+    vmin, void_inlined, where, zero_unless,
 )
 
 
@@ -68,8 +69,8 @@ cdef inline vec inverse_power_of(vec x) noexcept nogil:
     return from_bits(2 * to_bits(splat(1)) - (to_bits(x) & to_bits(splat(INFINITY))))
 
 
-cdef inline vec exp_near_zero(vec r) noexcept nogil:
-    """e^r for |r| <= ln(2) / 2: a Chebyshev fit, in two halves that run side by side."""
+cdef inline vec expm1_near_zero(vec r) noexcept nogil:
+    """e^r - 1 for |r| <= ln(2) / 2: a Chebyshev fit, in two halves that run side by side."""
     cdef vec square = r * r
     cdef vec even = square * 2.7620201591031547e-07 + 2.4801521057868204e-05
     cdef vec odd = square * 2.5100472505694996e-08 + 2.7557268276905696e-06
@@ -79,44 +80,54 @@ cdef inline vec exp_near_zero(vec r) noexcept nogil:
     odd = odd * square + 0.008333333333330039
     even = even * square + 0.5000000000000001
     odd = odd * square + 0.16666666666666669
-    return (odd * r + even) * square + r + 1.0
+    return (odd * r + even) * square + r
 
 
-cdef struct Reduced:
-    # x = n ln(2) / parts + r
-    vec x
-    vec r
-    ivec n
+cdef inline vec expm1_nearer_zero(vec r) noexcept nogil:
+    """The same for |r| <= ln(2) / 32."""
+    cdef vec square = r * r
+    cdef vec tail = r * 0.008333449934107185 + 0.04166666666495362 + square * 0.0013889034639665864
+    return (tail * square + (r * 0.16666666665296223 + 0.5)) * square + r
 
 
-cdef inline Reduced reduced(vec x) noexcept nogil:
-    # Where 16 powers of two can be picked from registers, r is smaller and its polynomial shorter.
-    cdef double parts = 16 if LANES == 8 else 1
-    cdef vec biased = x * (LOG2E * parts) + ROUNDER
-    cdef vec n = biased - ROUNDER
-    cdef Reduced z
-    z.x, z.r, z.n = x, x - n * (LN2_HIGH / parts) - n * (LN2_LOW / parts), to_bits(biased)
-    return z
+cdef inline vec power_in_sixteenths(ivec n) noexcept nogil:
+    """2^(n / 16). Shifted, n spills into the mantissa, so the table has that taken off."""
+    cdef const vec* table = <const vec*>SIXTEENTHS
+    cdef vec low = from_bits(to_bits(table[0]) - (to_integer(lane_numbers()) << 48))
+    cdef vec high = from_bits(to_bits(table[1]) - (to_integer(lane_numbers() + 8.0) << 48))
+    return from_bits(to_bits(pick_from_two(low, high, n)) + (n << 48))
 
 
-cdef inline vec exp_of(Reduced z) noexcept nogil:
-    cdef vec square, power, mantissa
-    if LANES == 8:
-        square = z.r * z.r
-        mantissa = z.r * 0.008333449934107185 + 0.04166666666495362
-        mantissa += square * 0.0013889034639665864
-        mantissa = (mantissa * square + (z.r * 0.16666666665296223 + 0.5)) * square + z.r
-        power = pick_from_two((<const vec*>SIXTEENTHS)[0], (<const vec*>SIXTEENTHS)[1], z.n)
-        mantissa = mantissa * power + power
-        z.n >>= 4
-    else:
-        mantissa = exp_near_zero(z.r)
-    return where(less(splat(LOG_FLUSH), z.x), from_bits(to_bits(mantissa) + (z.n << 52)), splat(0))
+cdef inline void_inlined exp_each(vec* x, Py_ssize_t count) noexcept nogil:
+    """`vexp` of up to four vecs in place, stage by stage, so that none waits for its own results.
+
+    e^x = 2^n e^r. Where 16 powers of two can be picked from registers, n goes in sixteenths, and
+    the polynomial is shorter. With AVX2 the picking costs as much as it saves.
+    """
+    cdef double rounder = ROUNDER / 16 if LANES == 8 else ROUNDER + 1023
+    cdef vec biased[4]
+    cdef vec r[4]
+    cdef vec n, power
+    cdef Py_ssize_t u
+    for u in range(count):
+        biased[u] = x[u] * LOG2E + rounder
+    for u in range(count):
+        n = biased[u] - rounder
+        r[u] = x[u] - n * LN2_HIGH - n * LN2_LOW
+    for u in range(count):
+        r[u] = expm1_nearer_zero(r[u]) if LANES == 8 else expm1_near_zero(r[u])
+    for u in range(count):
+        if LANES == 8:
+            power = power_in_sixteenths(to_bits(biased[u]))
+        else:
+            power = from_bits(to_bits(biased[u]) << 52)
+        x[u] = zero_unless(less(splat(LOG_FLUSH), x[u]), r[u] * power + power)
 
 
 cdef inline vec vexp(vec x) noexcept nogil:
     """e^x for x <= 709, and zero where that is below FLUSH."""
-    return exp_of(reduced(x))
+    exp_each(&x, 1)
+    return x
 
 
 cdef inline vec exp_split(vec x, vec* exponent) noexcept nogil:
@@ -124,7 +135,7 @@ cdef inline vec exp_split(vec x, vec* exponent) noexcept nogil:
     exponent[0] = (x * (LOG2E / 2) + ROUNDER / 2) - ROUNDER / 2
     cdef vec r = x - exponent[0] * (2 * LN2_HIGH) - exponent[0] * (2 * LN2_LOW)
     # Beyond 2^52, x has no fraction, and r is noise.
-    return exp_near_zero(vmin(vmax(r, splat(-1)), splat(1)))
+    return expm1_near_zero(vmin(vmax(r, splat(-1)), splat(1))) + 1.0
 
 
 cdef inline vec vlog(vec x) noexcept nogil:

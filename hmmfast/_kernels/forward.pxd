@@ -18,7 +18,7 @@ from hmmfast._kernels.job cimport (
     BACKWARD, FILTER, FORWARD, SMOOTH, STEPS, Cursor, Job, Workspace, carry_on, has_floor,
     outgrows_cache,
 )
-from hmmfast._kernels.lookahead cimport fetch, fetch_row, share_of_rest
+from hmmfast._kernels.lookahead cimport fetch, fetch_at, fetch_row, share_of_rest
 from hmmfast._kernels.packs cimport Pack, at_step, by_lanes, is_solo, rows_by_lanes, solo_step
 from hmmfast._kernels.seams cimport has_seam, report_predictions
 from hmmfast._kernels.semiring cimport (
@@ -160,7 +160,7 @@ cdef inline void_apart sweep(
     cdef ivec trust = to_integer(where(cursor.has_tiny, splat(0), splat(1)))
     cdef mask padding = at_most(splat(job.n_states - (width - 1) * LANES), lane_numbers())
     cdef mask drifted
-    cdef vec steps_left = pack.last_step - <double>first, gain = splat(0), lowest, shift
+    cdef vec gain = splat(0), lowest, shift
     cdef vec move_shift = splat(job.move_shift)
     cdef vec drift = splat(INFINITY if job.is_literal else DRIFT)
     cdef vec* emission
@@ -171,7 +171,7 @@ cdef inline void_apart sweep(
 
     cdef Py_ssize_t per_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps):
-        fetch(&work.ahead, per_step)
+        fetch_at(count, &work.ahead, t, per_step)
         if is_far:
             fetch_row(filtered + t * row, row)
             if job.task == SMOOTH:  # for the next block's emissions
@@ -212,7 +212,9 @@ cdef inline void_apart sweep(
             absorb(ring, prior + j, emission + j, alpha + j, width)
         # The start is a prior too, but only log alpha or log beta would show that it was flushed.
         if Ring is Scaled and (first + t > 0 or job.task == FORWARD or job.task == BACKWARD):
-            cursor.lowest = where(at_most(splat(0), steps_left), lowest, cursor.lowest)
+            if first + t >= shortest:
+                lowest = where(at_most(splat(first + t), pack.last_step), lowest, cursor.lowest)
+            cursor.lowest = lowest
         if Ring is MaxPlus:  # all scores have drifted only if the first has
             wants_peak = floored or any_lane(less(drift, vabs(alpha[0])))
         else:
@@ -228,8 +230,7 @@ cdef inline void_apart sweep(
 
         if first + t + 1 >= shortest:
             mass = last_mass(ring, job, alpha, width, solo)
-            note_ends(ring, &cursor, equal(steps_left, splat(0)), mass, gain, trust)
-        steps_left -= 1.0
+            note_ends(ring, &cursor, equal(pack.last_step, splat(first + t)), mass, gain, trust)
         if Ring is not MaxPlus and gains != NULL:
             raise_level(&cursor, gain)
             gains[t], gain = gain, splat(0)

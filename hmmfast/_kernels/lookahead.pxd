@@ -3,7 +3,7 @@
 # A block reads from as many places as there are lanes, and only a little from each, so the
 # hardware does not see it coming. Without this, memory and arithmetic would take turns.
 
-from hmmfast._kernels.vec cimport LANES, prefetch, vec
+from hmmfast._kernels.vec cimport LANES, Count, Many, prefetch, vec
 
 
 cdef struct Lookahead:
@@ -21,6 +21,16 @@ cdef inline void fetch(Lookahead* ahead, Py_ssize_t n_bytes) noexcept nogil:
         for lane in range(LANES):
             prefetch(ahead.lanes[lane] + ahead.next)
         ahead.next += 64
+
+
+cdef inline void fetch_at(
+    Count* count, Lookahead* ahead, size_t step, Py_ssize_t per_step
+) noexcept nogil:
+    """A step's share. With few states a step is so short that four fetch together."""
+    if Count is Many:
+        fetch(ahead, per_step)
+    elif step % 4 == 0:
+        fetch(ahead, 4 * per_step)
 
 
 cdef inline Py_ssize_t share_of_rest(const Lookahead* ahead, Py_ssize_t n_steps) noexcept nogil:

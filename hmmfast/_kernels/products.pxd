@@ -108,12 +108,13 @@ cdef inline void add_products(
 cdef inline void add_sums(Factor a, Py_ssize_t n_rows, double* out) noexcept nogil:
     """out[i] += sum over rows and lanes of a[row, i]."""
     cdef Py_ssize_t t, i
-    cdef vec column
+    cdef vec even, odd
     for i in range(a.n_columns):
-        column = splat(0)
-        for t in range(n_rows):
-            column += a.rows[t * a.n_columns + i]
-        out[i] += total(column)
+        even, odd = a.rows[(n_rows - 1) * a.n_columns + i] if n_rows % 2 else splat(0), splat(0)
+        for t in range(0, n_rows - 1, 2):
+            even += a.rows[t * a.n_columns + i]
+            odd += a.rows[(t + 1) * a.n_columns + i]
+        out[i] += total(even + odd)
 
 
 cdef inline const vec* fold(

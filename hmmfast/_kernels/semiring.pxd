@@ -12,13 +12,12 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
 
 from hmmfast._kernels.elementary cimport (
-    FLUSH, LN2, Reduced, exp_of, exp_split, exponent_of, mantissa_of, power_of_two, reduced, vexp,
-    vlog,
+    FLUSH, LN2, exp_each, exp_split, exponent_of, mantissa_of, power_of_two, vexp, vlog,
 )
 from hmmfast._kernels.lookahead cimport Lookahead, fetch
 from hmmfast._kernels.vec cimport (
-    fill, from_bits, in_lane, less, mask, max_across, no_lanes, splat, sum_across, to_bits, vec,
-    vmax, vmin, void_apart, where,
+    equal, fill, from_bits, in_lane, less, mask, max_across, no_lanes, splat, sum_across, to_bits,
+    vec, vmax, vmin, void_apart, void_inlined, where, zero_unless,
 )
 
 
@@ -217,34 +216,69 @@ cdef inline vec lower_unless_infinite(vec least, vec x) noexcept nogil:
     return vmin(from_bits(to_bits(x) + 1), least)  # the next double after -inf is a NaN
 
 
+cdef inline void find_shifts(
+    const vec* logs, Py_ssize_t n_rows, Py_ssize_t n, vec* shifts, vec* least
+) noexcept nogil:
+    """Each row's largest log, or 0 if all are -inf."""
+    cdef Py_ssize_t t, i, u
+    cdef const vec* rows[4]
+    cdef vec shift[4]
+    cdef vec largest = splat(0)
+    for t in range(0, n_rows, 4):
+        for u in range(4):
+            rows[u] = logs + min(t + u, n_rows - 1) * n
+            shift[u] = rows[u][0]
+        for i in range(1, n):
+            for u in range(4):
+                shift[u] = vmax(rows[u][i], shift[u])
+        for u in range(4):
+            shifts[t + u] = zero_unless(less(splat(-INFINITY), shift[u]), shift[u])
+            largest = vmax(shift[u], largest)
+    least[0] = vmin(1e290 - largest, least[0])  # or a difference could overflow unseen
+
+
+cdef inline void_inlined exponentiate_shifted(
+    const vec* logs, Py_ssize_t n_rows, Py_ssize_t n, bint is_pair, vec* out, vec* shifts,
+    vec* least, Lookahead* ahead
+) noexcept nogil:
+    """Four rows go side by side. The larger of a pair comes to 1, so a pair takes one exp."""
+    cdef Py_ssize_t t, i, u
+    cdef Py_ssize_t rows[4]
+    cdef vec x[4]
+    cdef mask is_largest[4][2]
+    find_shifts(logs, n_rows, n, shifts, least)
+    cdef vec lowest = least[0]
+    for t in range(0, n_rows, 4):
+        for u in range(4):
+            rows[u] = min(t + u, n_rows - 1) * n
+        for i in range(n - is_pair):
+            fetch(ahead, 16)
+            for u in range(4):
+                x[u] = logs[rows[u] + i]
+                if is_pair:
+                    is_largest[u][0] = equal(x[u], shifts[t + u])
+                    is_largest[u][1] = equal(logs[rows[u] + 1], shifts[t + u])
+                    x[u] = vmin(x[u], logs[rows[u] + 1])
+                x[u] -= shifts[t + u]
+                lowest = lower_unless_infinite(lowest, x[u])
+            exp_each(x, 4)
+            for u in range(4):
+                if is_pair:
+                    out[rows[u] + 1] = where(is_largest[u][1], splat(1), x[u])
+                    x[u] = where(is_largest[u][0], splat(1), x[u])
+                out[rows[u] + i] = x[u]
+    least[0] = lowest
+
+
 cdef inline void_apart exponentiate_rows(
     const vec* logs, Py_ssize_t n_rows, Py_ssize_t n, vec* out, vec* shifts, vec* least,
     Lookahead* ahead
 ) noexcept nogil:
-    """out = exp(logs - shifts), each row's shift being its largest. Four rows go side by side."""
-    cdef Py_ssize_t t, i, u
-    cdef Py_ssize_t rows[4]
-    cdef vec lowest = least[0]
-    cdef vec shift[4]
-    cdef Reduced z[4]
-    for t in range(0, n_rows, 4):
-        for u in range(4):
-            rows[u] = min(t + u, n_rows - 1) * n
-            shift[u] = logs[rows[u]]
-        for i in range(1, n):
-            for u in range(4):
-                shift[u] = vmax(logs[rows[u] + i], shift[u])
-        for u in range(4):
-            shift[u] = shifts[t + u] = where(less(splat(-INFINITY), shift[u]), shift[u], splat(0))
-            lowest = vmin(1e290 - shift[u], lowest)  # or a difference could overflow unseen
-        for i in range(n):
-            fetch(ahead, 16)
-            for u in range(4):
-                z[u] = reduced(logs[rows[u] + i] - shift[u])
-                lowest = lower_unless_infinite(lowest, z[u].x)
-            for u in range(4):
-                out[rows[u] + i] = exp_of(z[u])
-    least[0] = lowest
+    """out = exp(logs - shifts), each row's shift being its largest."""
+    if n == 2:
+        exponentiate_shifted(logs, n_rows, 2, True, out, shifts, least, ahead)
+    else:
+        exponentiate_shifted(logs, n_rows, n, False, out, shifts, least, ahead)
 
 
 cdef inline vec common_part(const vec* logs, Py_ssize_t n) noexcept nogil:

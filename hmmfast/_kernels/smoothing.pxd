@@ -13,7 +13,7 @@ from hmmfast._kernels.counting cimport add_counts
 from hmmfast._kernels.elementary cimport FLUSH
 from hmmfast._kernels.forward cimport row_sum
 from hmmfast._kernels.job cimport Job, Workspace, outgrows_cache
-from hmmfast._kernels.lookahead cimport fetch, fetch_row, share_of_rest
+from hmmfast._kernels.lookahead cimport fetch_at, fetch_row, share_of_rest
 from hmmfast._kernels.packs cimport Pack, is_solo
 from hmmfast._kernels.seams cimport report_posteriors
 from hmmfast._kernels.semiring cimport (
@@ -23,7 +23,7 @@ from hmmfast._kernels.semiring cimport (
 from hmmfast._kernels.transitions cimport Matrix, is_loaded, propagate
 from hmmfast._kernels.vec cimport (
     Count, Many, copy, equal, less, mask, size_of, splat, vec, vmin, void_apart, void_inlined,
-    where,
+    where, zero_unless,
 )
 
 
@@ -62,7 +62,7 @@ cdef inline void_apart sweep_back(
 
     cdef Py_ssize_t per_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
-        fetch(&work.ahead, per_step)
+        fetch_at(count, &work.ahead, t, per_step)
         if is_far:
             fetch_row(filtered + t * row, row)
             fetch_row(emissions + t * row, row)
@@ -81,7 +81,7 @@ cdef inline void_apart sweep_back(
             x, alpha = load(ring, beta + j, width), load(ring, filtered + t * row + j, width)
             gamma = to_probability(ring, times(ring, x, alpha))
             chosen = less(splat(FLUSH), gamma)
-            results[t * width + j] = where(chosen, vmin(gamma, splat(1)), splat(0))
+            results[t * width + j] = zero_unless(chosen, vmin(gamma, splat(1)))
             emission = load(ring, emissions + t * row + j, width)
             if Ring is Scaled and Count is not Many and t % 4:  # the same, with less to wait for
                 x = times(ring, x, choose(is_positive(ring, alpha), emission, zero(ring)))

@@ -12,7 +12,7 @@ from hmmfast._kernels.arrays cimport aim
 from hmmfast._kernels.blocks cimport load_moves, select_move, write_output
 from hmmfast._kernels.job cimport Job, Workspace, has_floor
 from hmmfast._kernels.jumps cimport Jumps, add_jumps, states_targets, weight_of
-from hmmfast._kernels.lookahead cimport fetch, share_of_rest
+from hmmfast._kernels.lookahead cimport fetch, fetch_at, share_of_rest
 from hmmfast._kernels.packs cimport Pack, solo_step
 from hmmfast._kernels.seams cimport seam_record, seam_within
 from hmmfast._kernels.semiring cimport MaxPlus, Number
@@ -92,7 +92,7 @@ cdef inline void_apart trace_lanes(
     cdef ivec sources
     cdef Py_ssize_t per_step = share_of_rest(&work.ahead, n_steps)
     for t in range(n_steps - 1, -1, -1):
-        fetch(&work.ahead, per_step)
+        fetch_at(count, &work.ahead, t, per_step)
         if Count is not Many and n <= min(3, <int>LANES):
             # Each state's best source, a byte each, need not wait for the state after it.
             sources = to_bits(splat(0))

@@ -65,12 +65,14 @@ PRIMITIVE mask less(vec a, vec b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ);
 PRIMITIVE mask at_most(vec a, vec b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
 PRIMITIVE mask equal(vec a, vec b) { return _mm512_cmp_pd_mask(a, b, _CMP_EQ_OQ); }
 PRIMITIVE vec where(mask m, vec a, vec b) { return _mm512_mask_blend_pd(m, b, a); }
+PRIMITIVE vec zero_unless(mask m, vec a) { return _mm512_maskz_mov_pd(m, a); }
 PRIMITIVE int any_lane(mask m) { return m != 0; }
 #else
 typedef ivec mask;
 PRIMITIVE mask less(vec a, vec b) { return (mask)(a < b); }
 PRIMITIVE mask at_most(vec a, vec b) { return (mask)(a <= b); }
 PRIMITIVE mask equal(vec a, vec b) { return (mask)(a == b); }
+PRIMITIVE vec zero_unless(mask m, vec a) { return (vec)(m & (ivec)a); }
 #if LANES == 4
 PRIMITIVE vec where(mask m, vec a, vec b) { return _mm256_blendv_pd(b, a, (vec)m); }
 PRIMITIVE int any_lane(mask m) { return _mm256_movemask_pd((vec)m) != 0; }
@@ -125,8 +127,11 @@ PRIMITIVE void store_between(double *p, vec v, ptrdiff_t start, ptrdiff_t stop) 
     vec l = lane_numbers();
     _mm512_mask_storeu_pd(p, at_most(splat(start), l) & less(l, splat(stop)), v);
 #else
-    for (int l = 0; l < LANES; l++)
-        if (start <= l && l < stop) p[l] = v[l];
+    if (start <= 0 && LANES <= stop)
+        *(vec *)p = v;
+    else
+        for (int l = 0; l < LANES; l++)
+            if (start <= l && l < stop) p[l] = v[l];
 #endif
 }
 

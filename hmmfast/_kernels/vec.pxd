@@ -28,6 +28,7 @@ cdef extern from "vec.h" nogil:
     mask at_most(vec a, vec b)
     mask equal(vec a, vec b)
     vec where(mask m, vec a, vec b)
+    vec zero_unless(mask m, vec a)
     bint any_lane(mask m)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)

@@ -9,38 +9,58 @@ from hmmfast._kernels.elementary cimport ROUNDER, from_integer, to_integer
 from hmmfast._kernels.family cimport Family, take_parameters
 from hmmfast._kernels.packs cimport Window
 from hmmfast._kernels.vec cimport (
-    LANES, Count, Four, Many, Two, any_lane, equal, from_bits, ivec, less, look_up, mask, no_lanes,
-    pick_from_two, size_of, splat, to_bits, transpose, vec, vecs_for, vmax, vmin, where, word,
+    LANES, Count, Four, Many, Two, any_lane, bint_apart, equal, from_bits, ivec, less, look_up,
+    mask, no_lanes, pick_from_two, size_of, splat, to_bits, transpose, vec, vecs_for, vmax, vmin,
+    where, word,
 )
 
 
-cdef inline bint read_symbols(
-    const Family* family, const Window* window, Py_ssize_t row_size, vec* scratch
+cdef inline bint are_all_below(const vec* integers, Py_ssize_t n, word limit) noexcept nogil:
+    cdef ivec signs = to_bits(splat(0))
+    cdef Py_ssize_t t
+    for t in range(n):
+        signs |= to_bits(integers[t]) | (limit - 1 - to_bits(integers[t]))
+    return not any_lane(less(splat(0), from_integer(signs >> 63)))
+
+
+cdef inline bint to_symbols(
+    const Family* family, bint are_integers, Py_ssize_t n, vec* values
 ) noexcept nogil:
-    """Leave in scratch, as integers, where each symbol's row begins in a table."""
-    cdef Array data = family.data
-    cdef bint as_bits = data.dtype == INT64  # these need no copy to become doubles
+    """Make integers of the values, with n_symbols for one that is missing."""
     cdef vec x, symbol, last = splat(family.n_symbols - 1)
     cdef mask known, bad = no_lanes()
     cdef Py_ssize_t t
-    if as_bits:
-        data.dtype = FLOAT64
-    read_lanes(&data, window, scratch + window.n_rows, scratch)
-    for t in range(window.n_rows):
-        x = from_integer(to_bits(scratch[t])) if as_bits else scratch[t]
-        symbol = vmin(vmax(x, splat(0)), last)
-        if not as_bits:
-            symbol = (symbol + ROUNDER) - ROUNDER
+    for t in range(n):
+        x = from_integer(to_bits(values[t])) if are_integers else values[t]
+        symbol = (vmin(vmax(x, splat(0)), last) + ROUNDER) - ROUNDER
         known = equal(symbol, x)
         if family.allows_missing:
             symbol = where(known, symbol, last + 1.0)
             if family.minus_one_is_missing:
                 known |= equal(x, splat(-1))
-            if not as_bits:
+            if not are_integers:
                 known |= ~equal(x, x)
         bad |= ~known
-        scratch[t] = from_bits(to_integer(symbol * <double>row_size))
+        values[t] = from_bits(to_integer(symbol))
     return not any_lane(bad)
+
+
+cdef inline bint_apart read_symbols(
+    const Family* family, const Window* window, word row_size, vec* scratch
+) noexcept nogil:
+    """Leave in scratch, as integers, where each symbol's row begins in a table."""
+    cdef Array data = family.data
+    cdef bint as_bits = data.dtype == INT64  # these need no copy to become doubles
+    cdef Py_ssize_t n = window.n_rows, t
+    if as_bits:
+        data.dtype = FLOAT64
+    read_lanes(&data, window, scratch + n, scratch)
+    cdef bint fine = as_bits and are_all_below(scratch, n, family.n_symbols)
+    fine = fine or to_symbols(family, as_bits, n, scratch)
+    if row_size > 1:
+        for t in range(n):
+            scratch[t] = from_bits(to_bits(scratch[t]) * row_size)
+    return fine
 
 
 cdef inline void look_up_block(
@@ -107,11 +127,11 @@ cdef inline void count_symbols(
     cdef double* row
     cdef vec square[LANES]
     read_symbols(family, window, width, scratch)
-    if n <= LANES // 2:  # too few to be worth transposing
+    if n <= 2:  # too few to be worth transposing
         for t in range(window.n_rows):
             for lane in range(LANES):
                 row = <double*>(counts + (<const word*>(scratch + t))[lane])
-                for j in range(LANES // 2):
+                for j in range(2):
                     if j < n:
                         row[j] += (<const double*>(posteriors + t * n + j))[lane]
         return

@@ -12,7 +12,9 @@ from hmmfast._kernels.family cimport ROW_TILE, Family, take_parameters
 from hmmfast._kernels.lookahead cimport Lookahead, fetch
 from hmmfast._kernels.packs cimport Window
 from hmmfast._kernels.products cimport Factor, add_products, add_sums
-from hmmfast._kernels.vec cimport any_lane, equal, fill, splat, total, vec, vmax, vmin, void_apart
+from hmmfast._kernels.vec cimport (
+    any_lane, equal, fill, splat, total, vec, vmax, vmin, void_apart, void_inlined,
+)
 
 
 cdef enum:
@@ -59,10 +61,11 @@ cdef inline bint all_finite(const vec* block, Py_ssize_t n) noexcept nogil:
     return not any_lane(~equal(zeros[0] + zeros[1] + zeros[2] + zeros[3], splat(0)))
 
 
-cdef inline void_apart component_densities(
-    Covariance* covariance, const Family* family, Scratch scratch, Py_ssize_t n_rows, vec* out
+cdef inline void_inlined densities_in(
+    Covariance* covariance, const Family* family, Py_ssize_t n, Scratch scratch, Py_ssize_t n_rows,
+    vec* out
 ) noexcept nogil:
-    cdef Py_ssize_t n = family.data.n_columns, n_components = family.n_states * family.n_components
+    cdef Py_ssize_t n_components = family.n_states * family.n_components
     cdef const double* constants = family.parameters[<int>CONSTANTS]
     cdef const double* mean
     cdef const double* scale
@@ -75,7 +78,8 @@ cdef inline void_apart component_densities(
         x = scratch.x + t * n
         mean, scale = family.parameters[<int>MEANS], family.parameters[<int>SCALES]
         for c in range(n_components):
-            fetch(scratch.ahead, a_component)
+            if n > 1:
+                fetch(scratch.ahead, a_component)
             fill(squares, ROW_TILE, 0)
             for d in range(n):
                 for u in range(ROW_TILE):
@@ -98,6 +102,15 @@ cdef inline void_apart component_densities(
             mean += n
             if Covariance is Diagonal:
                 scale += n
+
+
+cdef inline void_apart component_densities(
+    Covariance* covariance, const Family* family, Scratch scratch, Py_ssize_t n_rows, vec* out
+) noexcept nogil:
+    if family.data.n_columns == 1:  # compiled apart, with no loop over the features
+        densities_in(<Diagonal*>NULL, family, 1, scratch, n_rows, out)
+    else:
+        densities_in(covariance, family, family.data.n_columns, scratch, n_rows, out)
 
 
 cdef inline vec to_shares(vec* components, Py_ssize_t n, vec* largest) noexcept nogil:
