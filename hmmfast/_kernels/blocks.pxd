@@ -2,10 +2,10 @@
 
 from libc.math cimport INFINITY
 
-from hmmfast._kernels.arrays cimport FLOAT32, read_lanes, write_lanes
+from hmmfast._kernels.arrays cimport FLOAT32, FLOAT64, Array, read_lanes, write_lanes
 from hmmfast._kernels.call cimport BAD_DATA, BAD_TRANSITIONS
 from hmmfast._kernels.checks cimport least_probability, sum_tolerance
-from hmmfast._kernels.families.given cimport all_below_infinity
+from hmmfast._kernels.families.given cimport all_below_infinity, copy_given, read_given
 from hmmfast._kernels.job cimport FILTER, FORWARD, SMOOTH, Job, Workspace, refuse
 from hmmfast._kernels.packs cimport (
     ALL_MOVES, ALL_STEPS, OWN_STEPS, Pack, Window, at_step, by_lanes, open_window, solo_step,
@@ -71,6 +71,16 @@ cdef inline void_apart weigh_ends(
             store(ring, row + j, width, emission)
 
 
+cdef inline bint is_plainly_given(const Job* job) noexcept nogil:
+    """Whether the caller's rows are long, and are a solo block's emissions as they stand."""
+    cdef const Array* data = &job.family.data
+    return (
+        job.family.evaluate == read_given and job.n_states > 2 * LANES and data.dtype == FLOAT64
+        and data.column_stride == sizeof(double) and job.emit_index == NULL
+        and job.labels.data == NULL and job.end == NULL
+    )
+
+
 cdef inline bint_apart load_emissions(
     Ring* ring, const Job* job, Workspace* work, const Pack* pack, Py_ssize_t first,
     Py_ssize_t n_steps, vec* out
@@ -82,6 +92,10 @@ cdef inline bint_apart load_emissions(
     cdef vec* evaluated = encoded if in_place else work.densities
     cdef double padding[2]
     cdef Window window
+    if Ring is MaxPlus and pack.solo and in_place and is_plainly_given(job):
+        if not copy_given(&job.family, &pack.runs[0], first, n_steps, out):
+            return refuse(job, BAD_DATA)
+        return True
     open_window(&window, &work.ahead, pack, first, n_steps, ALL_STEPS)
     if not job.family.evaluate(&job.family, &window, work.scratch, evaluated):
         return refuse(job, BAD_DATA)

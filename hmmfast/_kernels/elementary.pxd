@@ -1,10 +1,11 @@
 # Branch-free exp and log on vectors, within two ulps of libm; and cos and sin, within 1e-15.
 
+from libc.float cimport DBL_MIN
 from libc.math cimport INFINITY
 
 from hmmfast._kernels.vec cimport (
-    LANES, equal, from_bits, ivec, lane_numbers, less, pick_from_two, splat, to_bits, vec, vmax,
-    vmin, void_inlined, where, zero_unless,
+    LANES, equal, from_bits, ivec, lane_numbers, less, mask, pick_from_two, splat, to_bits, vec,
+    vmax, vmin, void_inlined, where, zero_unless,
 )
 
 
@@ -140,20 +141,21 @@ cdef inline vec exp_split(vec x, vec* exponent) noexcept nogil:
 
 cdef inline vec vlog(vec x) noexcept nogil:
     """ln x for a finite x >= 0."""
-    cdef vec lift = where(less(x, splat(FLUSH)), splat(100), splat(0))
-    cdef vec normal = x * power_of_two(lift)
-    cdef vec n = exponent_of(normal * 0.7071067811865476) + 1.0
-    # x = 2^n (1 + f), and ln(1 + f) = 2 atanh(s) with |s| <= 0.172.
-    cdef vec f = from_bits(to_bits(normal) - (to_integer(n) << 52)) - 1.0
+    cdef mask is_small = less(x, splat(FLUSH))
+    cdef ivec root = to_bits(splat(0.7071067811865476))
+    # x = 2^n (1 + f), with 1 + f from the root of 1/2 to that of 2.
+    cdef ivec bits = to_bits(where(is_small, x * 2.0**100, x)) + (to_bits(splat(1)) - root)
+    cdef vec n = exponent_of(from_bits(bits)) - zero_unless(is_small, splat(100))
+    cdef vec f = from_bits((bits & (to_bits(splat(DBL_MIN)) - 1)) + root) - 1.0
+    # ln(1 + f) = 2 atanh(s), whose series is taken in two halves that run side by side.
     cdef vec s = f / (f + 2.0)
     cdef vec z = s * s
-    cdef vec tail = z * 0.14617807153417325 + 0.15331611722055008
-    tail = tail * z + 0.1818289243253687
-    tail = tail * z + 0.22222211089379496
-    tail = tail * z + 0.28571428626253836
-    tail = tail * z + 0.3999999999989889
-    tail = tail * z + 0.666666666666667
-    n -= lift
+    cdef vec square = z * z
+    cdef vec even = square * 0.14617807153417325 + 0.1818289243253687
+    cdef vec odd = square * 0.15331611722055008 + 0.22222211089379496
+    even = even * square + 0.28571428626253836
+    odd = odd * square + 0.3999999999989889
+    cdef vec tail = even * square + (odd * z + 0.666666666666667)
     cdef vec result = n * LN2_HIGH + (f + (n * LN2_LOW - s * (f - z * tail)))
     return where(equal(x, splat(0)), splat(-INFINITY), result)
 

@@ -165,7 +165,12 @@ cdef inline void_apart sweep(
     cdef vec drift = splat(INFINITY if job.is_literal else DRIFT)
     cdef vec* emission
     cdef vec* gains = work.gains if job.task == STEPS else NULL
+    cdef vec* before
     cdef Number mass
+    # Where nothing looks at the priors, long rows take in their emissions without another pass.
+    cdef bint fuses = Count is Many and Ring is not Scaled and predicted == NULL and not floored
+    cdef bint fused
+    matrix.emission = NULL
     if Count is not Many:
         copy(alpha, work.alpha, row)
 
@@ -176,13 +181,19 @@ cdef inline void_apart sweep(
             fetch_row(filtered + t * row, row)
             if job.task == SMOOTH:  # for the next block's emissions
                 fetch_row(emissions + (n_steps + t) * row, row)
+        emission, before, fused = emissions + t * row, alpha, fuses and first + t > 0
+        if Count is Many and filtered != NULL:
+            alpha = filtered + t * row
+        elif fused:
+            alpha, prior = prior, alpha
         if first + t == 0:
             copy(prior, work.opening, row)
             gain += job.start_shift
         else:
             if Count is Many and is_loaded(&matrix):
                 move_shift = select_move(ring, job, work, pack, first + t - 1, &matrix)
-            propagate(ring, count, &matrix, solo, alpha, prior)
+            matrix.emission = emission if fused else NULL
+            propagate(ring, count, &matrix, solo, before, alpha if fused else prior)
             if Ring is not MaxPlus:
                 gain += move_shift
             elif floored:
@@ -191,20 +202,17 @@ cdef inline void_apart sweep(
         if predicted != NULL:
             copy(predicted + t * row, prior, row)
             work.levels[t] = cursor.level + gain
-        if solo:  # keep the spare lanes clear of the check; their emissions are zero
+        if Ring is Scaled and solo:  # keep the spare lanes clear of the check; their emissions are zero
             mass = choose(padding, one(ring), load(ring, prior + width - 1, width))
             store(ring, prior + width - 1, width, mass)
 
-        emission = emissions + t * row
-        if Count is Many and filtered != NULL:
-            alpha = filtered + t * row
         rescales = Ring is Scaled and (first + t) & (period - 1) == 0
         if Ring is not MaxPlus and shifted:
             gain += at_step(pack, work.shifts, n_steps, t)
         if rescales:
             gain += exponent_of(cursor.peak) * LN2
         shift, lowest = inverse_power_of(cursor.peak), cursor.lowest
-        for j in range(width):
+        for j in range(0 if fused else width):
             if Ring is Scaled:
                 lowest = lower(lowest, prior[j], trust)
             if rescales:
@@ -224,7 +232,12 @@ cdef inline void_apart sweep(
             drifted = less(drift, vabs(cursor.peak)) & less(splat(-INFINITY), cursor.peak)
             if Ring is not Scaled and any_lane(drifted):
                 shift = where(drifted, cursor.peak, splat(0))
-                gain += take_out(ring, work, shift, prior, emission, alpha, width)
+                if Count is Many and fused:
+                    matrix.emission = NULL
+                    propagate(ring, count, &matrix, solo, before, alpha)
+                gain += take_out(
+                    ring, work, shift, alpha if fused else prior, emission, alpha, width
+                )
         if Count is not Many and filtered != NULL:
             copy(filtered + t * row, alpha, row)
 
@@ -235,7 +248,7 @@ cdef inline void_apart sweep(
             raise_level(&cursor, gain)
             gains[t], gain = gain, splat(0)
 
-    if Count is not Many or filtered != NULL:
+    if Count is not Many or alpha != work.alpha:
         copy(work.alpha, alpha, row)
     if solo:
         cursor.lowest = -max_across(-cursor.lowest)

@@ -8,10 +8,10 @@
 from libc.stdint cimport int32_t
 
 from hmmfast._kernels.semiring cimport (
-    Number, Ring, Wide, broadcast, load, plus, plus_across, store, times, zero,
+    Number, Ring, broadcast, gathered, load, plus, plus_across, store_prior, times, zero,
 )
 from hmmfast._kernels.vec cimport (
-    LANES, from_bits, gather, splat, to_bits, vec, vecs_for, void_apart, void_inlined, word,
+    LANES, from_bits, splat, to_bits, vec, vecs_for, void_apart, void_inlined, word,
 )
 
 
@@ -44,17 +44,12 @@ cdef inline Number states_targets(
     Ring* ring, const Jumps* jumps, vec states, vec* numbers
 ) noexcept nogil:
     """The target's entry for each lane's state, and those states as doubles."""
-    cdef const double* target = <const double*>jumps.target
     cdef int32_t index[LANES]
     cdef Py_ssize_t lane
-    cdef Number result = zero(ring)
     for lane in range(LANES):
         index[lane] = <int32_t>(<word*>&states)[lane]
     numbers[0] = from_bits(to_bits(states) | to_bits(splat(2.0 ** 52))) - 2.0 ** 52
-    result.value = gather(target, index)
-    if Ring is Wide:
-        result.exponent = gather(target + vecs_for(jumps.n_states) * LANES, index)
-    return result
+    return gathered(ring, jumps.target, vecs_for(jumps.n_states), index)
 
 
 cdef inline Number entry(
@@ -89,7 +84,8 @@ cdef inline void_inlined add_jumps(
 
 
 cdef inline void_inlined step_jumps(
-    Ring* ring, const Jumps* given, bint per_state, bint solo, const vec* source, vec* out
+    Ring* ring, const Jumps* given, bint per_state, bint solo, const vec* source,
+    const vec* emission, vec* out
 ) noexcept nogil:
     cdef Jumps jumps = given[0]  # a copy, which the stores can't be taken to change
     cdef Py_ssize_t width = vecs_for(jumps.n_states) if solo else jumps.n_states, j
@@ -101,19 +97,19 @@ cdef inline void_inlined step_jumps(
         if per_state:
             keep = load(ring, jumps.keep + j, width)
         arriving = times(ring, shared, entry(ring, &jumps, not jumps.transposed, j, width, solo))
-        store(
-            ring, out + j, width,
+        store_prior(
+            ring, out, emission, j, width,
             plus(ring, times(ring, load(ring, source + j, width), keep), arriving),
         )
 
 
 cdef inline void_apart propagate_jumps(
-    Ring* ring, const Jumps* jumps, bint solo, const vec* source, vec* out
+    Ring* ring, const Jumps* jumps, bint solo, const vec* source, const vec* emission, vec* out
 ) noexcept nogil:
     """The common case, of one weight for all states, is compiled for each layout."""
     if jumps.per_state:
-        step_jumps(ring, jumps, True, solo, source, out)
+        step_jumps(ring, jumps, True, solo, source, emission, out)
     elif solo:
-        step_jumps(ring, jumps, False, True, source, out)
+        step_jumps(ring, jumps, False, True, source, emission, out)
     else:
-        step_jumps(ring, jumps, False, False, source, out)
+        step_jumps(ring, jumps, False, False, source, emission, out)

@@ -235,13 +235,13 @@ cdef inline void prepare_sparse(
     lay_slices(ring, job, entries, transposed, NULL, n, matrix)
     if job.call.status != RUNNING or matrix.plane * LANES < 2 * (entries.count + LANES * LANES):
         return
-    cdef int32_t* places = <int32_t*>allocate(job.call, 3 * n, sizeof(int32_t))
+    cdef int32_t* places = <int32_t*>allocate(job.call, 3 * n + LANES, sizeof(int32_t))
     cdef Matrix* parts = <Matrix*>allocate(job.call, 2, sizeof(Matrix))
     if job.call.status != RUNNING:
         return
     cdef int32_t* hub_places = places + n
     cdef int32_t* hubs = places + 2 * n
-    memset(places, 0, n * sizeof(int32_t))
+    memset(places, 0, (3 * n + LANES) * sizeof(int32_t))
     for e in range(entries.count):
         places[entries.rows[e] if transposed else entries.columns[e]] += 1
     for j in range(n):

@@ -10,14 +10,15 @@
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
 
 from hmmfast._kernels.elementary cimport (
     FLUSH, LN2, exp_each, exp_split, exponent_of, mantissa_of, power_of_two, vexp, vlog,
 )
 from hmmfast._kernels.lookahead cimport Lookahead, fetch
 from hmmfast._kernels.vec cimport (
-    equal, fill, from_bits, in_lane, less, mask, max_across, no_lanes, splat, sum_across, to_bits,
-    vec, vmax, vmin, void_apart, void_inlined, where, zero_unless,
+    equal, fill, from_bits, gather, in_lane, less, mask, max_across, no_lanes, splat, sum_across,
+    to_bits, vec, vmax, vmin, void_apart, void_inlined, where, zero_unless,
 )
 
 
@@ -77,6 +78,14 @@ cdef inline Number broadcast(Ring* ring, const double* p, Py_ssize_t plane) noex
         return Number(splat(p[0]), splat(0))
 
 
+cdef inline Number gathered(
+    Ring* ring, const vec* row, Py_ssize_t plane, const int32_t* index
+) noexcept nogil:
+    """In each lane, the entry of a solo row that its index names."""
+    cdef vec exponent = gather(<const double*>(row + plane), index) if Ring is Wide else splat(0)
+    return Number(gather(<const double*>row, index), exponent)
+
+
 cdef inline void store(Ring* ring, vec* p, Py_ssize_t plane, Number x) noexcept nogil:
     p[0] = x.value
     if Ring is Wide:
@@ -128,6 +137,15 @@ cdef inline Number tidy(Ring* ring, Number x) noexcept nogil:
         return Number(mantissa_of(x.value), x.exponent + 0.5 * exponent_of(x.value))
     else:
         return x
+
+
+cdef inline void store_prior(
+    Ring* ring, vec* row, const vec* emission, Py_ssize_t j, Py_ssize_t width, Number prior
+) noexcept nogil:
+    """Store vec j of a row of priors or, given the step's emissions, of alpha."""
+    if Ring is not Scaled and emission != NULL:
+        prior = tidy(ring, times(ring, prior, load(ring, emission + j, width)))
+    store(ring, row + j, width, prior)
 
 
 cdef inline vec magnitude(Ring* ring, Number x) noexcept nogil:

@@ -7,12 +7,12 @@ from libc.stdint cimport int32_t
 
 from hmmfast._kernels.jumps cimport Jumps, propagate_jumps
 from hmmfast._kernels.semiring cimport (
-    MaxPlus, Number, Ring, Wide, broadcast, load, plus, store, times, zero,
+    MaxPlus, Number, Ring, Scaled, Wide, broadcast, gathered, load, plus, store_prior, tidy, times,
+    zero,
 )
 from hmmfast._kernels.vec cimport (
-    LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, gather,
-    in_lane, ivec, load_indices, load_strided, pick, size_of, spread, vec, vecs_for, void_apart,
-    void_inlined,
+    LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, in_lane, ivec,
+    load_indices, load_strided, pick, size_of, spread, vec, vecs_for, void_apart, void_inlined,
 )
 
 
@@ -29,6 +29,7 @@ cdef struct Matrix:
     const vec* weights
     Py_ssize_t plane
     double unit                 # 1 if max-plus is to add as x * 1 + weight, and otherwise 0
+    const vec* emission         # NULL, or the row that the outputs absorb as they are stored
     # SPARSE
     const Py_ssize_t* slices    # the first term of each slice, and the end of the last
     const int32_t* sources      # LANES per term
@@ -147,9 +148,7 @@ cdef inline Number term(
     elif matrix.consecutive[k]:
         x = load(ring, <const vec*>(flat + matrix.sources[k * LANES]), width)
     else:
-        x.value = x.exponent = gather(flat, matrix.sources + k * LANES)
-        if Ring is Wide:
-            x.exponent = gather(flat + width * LANES, matrix.sources + k * LANES)
+        x = gathered(ring, source, width, matrix.sources + k * LANES)
 
     if Form is DenseLanes or Form is DenseLanesByUnit:
         weights += (<size_t>first // LANES + u // LANES) * n_states + k
@@ -181,6 +180,7 @@ cdef inline void_inlined accumulate(
     """Compute a group of outputs from out[first] on, their sums side by side in registers."""
     cdef Py_ssize_t start = 0, stop = n_states, n = sizeof(Group), k, u
     cdef Number sums[MOST_SUMS]
+    cdef const vec* emission = matrix.emission
     if Form is SparseLanes or Form is SparseSolo or Form is SparseInOneVec:
         k = first if Form is SparseSolo else first // LANES
         start, stop = matrix.slices[k], matrix.slices[k + 1]
@@ -208,7 +208,7 @@ cdef inline void_inlined accumulate(
             )
     for u in range(n):
         if first + u < width or (Form is not SparseLanes and u < 8):
-            store(ring, out + first + u, width, sums[u])
+            store_prior(ring, out, emission, first + u, width, sums[u])
 
 
 cdef inline void_apart propagate_in_groups(
@@ -260,6 +260,7 @@ cdef inline void_inlined add_diagonals(
     cdef Py_ssize_t width = vecs_for(matrix.n_states), plane = matrix.plane, n = sizeof(Group), s, u
     cdef const vec* weights = matrix.weights + matrix.slices[first]
     cdef const vec* diagonals[MOST_SUMS]
+    cdef const vec* emission = matrix.emission
     cdef Number x, total
     for u in range(n):
         diagonals[u] = <const vec*>(
@@ -270,7 +271,7 @@ cdef inline void_inlined add_diagonals(
             x = load(ring, diagonals[u] + s, width)
             x = times(ring, x, load(ring, weights + s * n + u, plane))
             total = plus(ring, total, x) if u else x
-        store(ring, out + first + s, width, total)
+        store_prior(ring, out, emission, first + s, width, total)
 
 
 cdef inline void_apart propagate_sparse_solo(
@@ -297,12 +298,18 @@ cdef inline void_apart propagate_with_hubs(
     cdef const Matrix* hubs = matrix.parts + 1
     cdef SparseSolo* form = NULL
     cdef Number x
+    cdef Matrix others = matrix.parts[0]
     cdef double* to
-    propagate_sparse_solo(ring, matrix.parts, source, out)
+    others.emission = matrix.emission
+    propagate_sparse_solo(ring, &others, source, out)
     for s in range(vecs_for(matrix.n_hubs)):
         x = zero(ring)
         for k in range(hubs.slices[s], hubs.slices[s + 1]):
             x = plus(ring, x, term(ring, form, hubs, 0, source, width, s, 0, k))
+        if Ring is not Scaled and matrix.emission != NULL:
+            x = tidy(
+                ring, times(ring, x, gathered(ring, matrix.emission, width, matrix.hubs + s * LANES))
+            )
         for u in range(min(<int>LANES, matrix.n_hubs - s * LANES)):
             to = <double*>out + matrix.hubs[s * LANES + u]
             to[0] = in_lane(x.value, u)
@@ -315,7 +322,7 @@ cdef inline void propagate_any(
 ) noexcept nogil:
     cdef Py_ssize_t n = matrix.n_states, first
     if matrix.structure == JUMPS:
-        propagate_jumps(ring, &matrix.jumps, solo, source, out)
+        propagate_jumps(ring, &matrix.jumps, solo, source, matrix.emission, out)
     elif solo and matrix.structure == DENSE:
         propagate_in_groups(ring, <DenseSolo*>NULL, matrix, source, out, vecs_for(n))
     elif solo and matrix.structure == SPARSE and matrix.n_hubs:
