@@ -107,6 +107,7 @@ sources = {
   'hmmfast/_kernels/batches': {'batches': []},
   'hmmfast/_kernels/clusters': {'clusters': []},
   'hmmfast/_kernels/cpu': {'cpu': light},
+  'hmmfast/_kernels/piece_tables': {'piece_tables': light},
   'hmmfast/_kernels/poisson_draws': {'poisson_draws': light},
   'hmmfast/_kernels/reduction': {'reduction': []},
   'hmmfast/tagging/_candidates': {'_candidates': []},

@@ -90,7 +90,7 @@ def _run(request: Request) -> tuple[Floats, Any, list[Any]]:
     ):
         return _runtime.kernels.run(request)[:3]
     log_prob, statistics, terms, _ = _runtime.kernels.run(request, None, longest)
-    long = np.flatnonzero(batch.lengths > longest)
+    long = (batch.lengths > longest).nonzero()[0]
     log_prob[long], more = _pieces.run_in_pieces(request, long)
     if statistics is not None and more is not None:
         statistics += more

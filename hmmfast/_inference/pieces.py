@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from hmmfast import _runtime
 from hmmfast._inference.batch import Array
 from hmmfast._inference.request import Request
+from hmmfast._kernels import piece_tables
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -101,9 +102,7 @@ def _probe(request: Request, long: Integers, warm_up: int) -> float:
         for lead in (warm_up, wider)
         for sequence, step in zip(sequences, steps, strict=True)
     ]
-    seams = _run(request, np.array(pieces))[2]
-    gaps = _runtime.kernels.seam_gaps(seams[:_N_PLACES, 0], seams[_N_PLACES:, 0])
-    return float(max(gaps.tolist()))
+    return piece_tables.gap_between_halves(_run(request, np.array(pieces))[2])
 
 
 def _guess_warm_up(request: Request) -> float:
@@ -131,7 +130,10 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
     """Try ever longer ones. The gap shrinks geometrically, so the last need not be tried."""
     longest = request.batch.longest
     most = _PROBE_BUDGET * longest / _lanes_cost(n_states)
-    probe = replace(request, task="best_score" if request.task in _MAX_PLUS else "score")
+    probe = Request(
+        "best_score" if request.task in _MAX_PLUS else "score", request.chain, request.emitter,
+        request.batch, request.n_threads, labels=request.labels,
+    )  # fmt: skip
     # It is generous where a second try would cost more.
     warm_up = int(min(max(most / 200, _FIRST_WARM_UPS[0]), _FIRST_WARM_UPS[1]))
     needed, last_warm_up, last_gap = None, 0, 1.0
@@ -173,8 +175,8 @@ def _piece_size(task: str, total: int, warm_up: int, n_states: int) -> int:
 
 
 def _cut(request: Request, long: Integers, n_states: int) -> Integers:
-    task, lengths = request.task, request.batch.lengths[long]
-    total = size = int(lengths.sum())
+    task, lengths = request.task, request.batch.lengths
+    total = size = sum(lengths[long].tolist())
     warm_up = _find_warm_up(request, long, n_states) or 0
     if task == "sample":  # drawn paths meet later than distributions do
         assert request.output is not None
@@ -183,20 +185,14 @@ def _cut(request: Request, long: Integers, n_states: int) -> Integers:
         warm_up = int(warm_up * _WIDER)
     if warm_up:
         size = _piece_size(task, total, warm_up, n_states)
-    counts = -(-lengths // size)
-    pieces = np.empty((counts.sum(), 5), np.int64)
-    number = np.arange(len(pieces)) - (counts.cumsum() - counts).repeat(counts)
-    lengths, parts = lengths.repeat(counts), counts.repeat(counts)
-    pieces[:, SEQUENCE] = long.repeat(counts)
-    pieces[:, START], pieces[:, STOP] = number * lengths // parts, (number + 1) * lengths // parts
     spare = int(size * _SPARE_WARM_UP)
-    pieces[:, LEAD:] = max(warm_up, spare)
+    lead = max(warm_up, spare)
+    trail = lead if task in _TWO_PASS else 1
     if task == "decode":  # one path meets the best sooner than all the states' paths do
-        pieces[:, TRAIL] = max(warm_up // 2, spare, _FIRST_WARM_UPS[0])
-    elif task not in _TWO_PASS:
-        pieces[:, TRAIL] = 1
-        if len(long) == 1 and len(pieces) == 2:  # the first needs no warm-up, and so takes more
-            pieces[0, STOP] = pieces[1, START] = (total + warm_up) // 2
+        trail = max(warm_up // 2, spare, _FIRST_WARM_UPS[0])
+    pieces = piece_tables.cut_evenly(long, lengths, size, lead, trail)
+    if task not in _TWO_PASS and len(long) == 1 and len(pieces) == 2:
+        pieces[0, STOP] = pieces[1, START] = (total + warm_up) // 2  # the first has no warm-up
     return pieces
 
 
@@ -206,16 +202,8 @@ def _settle(
     """Run the pieces, joining and running again until all their seams agree."""
     log_prob, statistics, seams = _run(request, pieces)
     while True:
-        follows = pieces[:, START] > 0
-        joins = follows.copy()
-        joins[1:] &= _runtime.kernels.seam_gaps(seams[:-1, 1], seams[1:, 0]) > _AGREEMENT
-        # An impossible piece makes its whole sequence impossible, and every piece's results void.
-        hopeless = ~np.isfinite(log_prob)
-        if repairs_left <= 0:
-            hopeless |= joins
-        if hopeless.any():
-            joins |= follows & np.isin(pieces[:, SEQUENCE], pieces[hopeless, SEQUENCE])
-        if not joins.any():
+        joins = piece_tables.find_joins(pieces, log_prob, seams, _AGREEMENT, repairs_left <= 0)
+        if joins is None:
             return pieces, log_prob, statistics, seams
         firsts, lasts = ~joins, ~np.roll(joins, -1)
         stops, stale = pieces[lasts, STOP], ~lasts[firsts]
@@ -231,24 +219,14 @@ def _settle(
         repairs_left -= 1
 
 
-def _restore_levels(request: Request, pieces: Integers, entering: Floats, gains: Floats) -> None:
+def _restore_levels(request: Request, pieces: Integers, offsets: Floats) -> None:
     """Each piece's log lattice is off by a constant, since it began from a guess."""
     assert request.output is not None
-    level = 0.0
-    for i, rows in enumerate(request.batch.views(request.output, pieces[:, SEQUENCE])):
-        if pieces[i, START] == 0:
-            level = 0.0
-        else:
-            steps: Array = rows[::-1] if request.task == "backward" else rows
-            steps[pieces[i, START] : pieces[i, STOP]] += level - entering[i]
-        level += gains[i]
-
-
-def _levels_and_gains(pieces: Integers, log_prob: Floats, seams: Floats) -> tuple[Floats, Floats]:
-    """The likeliest state's log where each piece starts, and how much that gains along it."""
-    levels = seams[:, :, 0] + seams[:, :, 1 : 1 + seams.shape[2] // 2].max(axis=2)
-    is_last = np.append(pieces[1:, START] == 0, True)
-    return levels[:, 0], np.where(is_last, log_prob, levels[:, 1]) - levels[:, 0]
+    with np.errstate(over="ignore"):  # a log-probability below the least double is -inf
+        for i, rows in enumerate(request.batch.views(request.output, pieces[:, SEQUENCE])):
+            if pieces[i, START] > 0:
+                steps: Array = rows[::-1] if request.task == "backward" else rows
+                steps[pieces[i, START] : pieces[i, STOP]] += offsets[i]
 
 
 def run_in_pieces(request: Request, long: Integers) -> tuple[Floats, Floats | None]:
@@ -256,11 +234,10 @@ def run_in_pieces(request: Request, long: Integers) -> tuple[Floats, Floats | No
     assert request.chain is not None
     cuts = _cut(request, long, request.chain.n_states)
     pieces, log_prob, statistics, seams = _settle(request, cuts)
-    with np.errstate(over="ignore"):  # a log-probability below the least double is -inf
-        entering, gains = _levels_and_gains(pieces, log_prob, seams)
-        if request.task in ("forward", "backward"):
-            _restore_levels(request, pieces, entering, gains)
-        return np.add.reduceat(gains, (pieces[:, START] == 0).nonzero()[0]), statistics
+    totals, offsets = piece_tables.add_up(pieces, log_prob, seams, len(long))
+    if request.task in ("forward", "backward"):
+        _restore_levels(request, pieces, offsets)
+    return totals, statistics
 
 
 def run_to_last_step(request: Request) -> tuple[float, float, Floats]:
@@ -277,6 +254,5 @@ def run_to_last_step(request: Request) -> tuple[float, float, Floats]:
         cuts = _cut(request, np.zeros(1, np.int64), n_states)
         cuts[-1, STOP] -= 1
         pieces, log_prob, _, seams = _settle(request, cuts)
-        with np.errstate(over="ignore"):
-            log_prob = np.add.reduceat(_levels_and_gains(pieces, log_prob, seams)[1], [0])
+        log_prob, _ = piece_tables.add_up(pieces, log_prob, seams, 1)
     return log_prob.item(), seams[-1, 1, 0].item(), seams[-1, 1, 1 : 1 + n_states]

@@ -27,7 +27,6 @@ from hmmfast._kernels.job cimport (
     Job, Weights,
 )
 from hmmfast._kernels.schedule cimport Piece, Schedule, list_runs
-from hmmfast._kernels.seams cimport gap_between
 from hmmfast._kernels.sharing cimport expand_states, share_columns
 from hmmfast._kernels.stack cimport Stack, execute_stack
 from hmmfast._kernels.vec cimport cpu_maxes_on_adders, in_lane, splat
@@ -389,15 +388,6 @@ def count_nonzero(cnp.ndarray rows, bint is_log):
     """The non-zero weights in C-ordered float64 rows, or -1 if the rows are not valid."""
     cdef Py_ssize_t n = rows.shape[rows.ndim - 1]
     return checks.count_nonzero(<double*>rows.data, cnp.PyArray_SIZE(rows) // n, n, is_log)
-
-
-def seam_gaps(const double[:, :] one, const double[:, :] other):
-    """The gap between each pair of seam records, whose entries must be adjacent."""
-    gaps = zeros(one.shape[0])
-    cdef Py_ssize_t i
-    for i in range(one.shape[0]):
-        (<double*>data_of(gaps))[i] = gap_between(&one[i, 0], &other[i, 0], one.shape[1] // 2)
-    return gaps
 
 
 def sum_tolerance(Py_ssize_t n_terms):

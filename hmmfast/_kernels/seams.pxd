@@ -1,6 +1,6 @@
 # What a piece of a sequence believes where it meets its neighbours, for pieces.py to compare.
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY
 
 from hmmfast._kernels.job cimport Job, Workspace
 from hmmfast._kernels.packs cimport Pack, Run
@@ -79,23 +79,3 @@ cdef inline void_apart report_posteriors(
                 job, pack, work.results + t * job.layouts[pack.solo].width, i // 2,
                 seam_record(job, &pack.runs[i // 2], i % 2) + 1 + job.n_states,
             )
-
-
-cdef inline double gap_between(const double* one, const double* other, Py_ssize_t n) noexcept nogil:
-    """How far two records of a seam are apart: in logs of priors, or in posteriors.
-
-    Every prior counts alike, however small, since later evidence may make its state the likeliest.
-    A log that has been through a piece's steps is allowed 2^-44 of itself for rounding.
-    """
-    cdef double top = -INFINITY, other_top = -INFINITY, gap = 0, apart
-    cdef Py_ssize_t k
-    for k in range(1, n + 1):
-        top, other_top = max(top, one[k]), max(other_top, other[k])
-        gap = max(gap, fabs(one[n + k] - other[n + k]))
-    for k in range(1, n + 1):
-        if one[k] > -INFINITY or other[k] > -INFINITY:
-            apart = fabs((one[k] - top) - (other[k] - other_top))
-            if not apart < INFINITY:
-                return INFINITY
-            gap = max(gap, apart - fabs(one[k]) / 2.0**44 - fabs(top) / 2.0**44)
-    return gap
