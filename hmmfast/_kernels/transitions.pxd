@@ -297,7 +297,7 @@ cdef inline void_apart propagate_with_hubs(
     cdef Py_ssize_t width = vecs_for(matrix.n_states), s, k, u
     cdef const Matrix* hubs = matrix.parts + 1
     cdef SparseSolo* form = NULL
-    cdef Number x
+    cdef Number x, emission
     cdef Matrix others = matrix.parts[0]
     cdef double* to
     others.emission = matrix.emission
@@ -307,9 +307,8 @@ cdef inline void_apart propagate_with_hubs(
         for k in range(hubs.slices[s], hubs.slices[s + 1]):
             x = plus(ring, x, term(ring, form, hubs, 0, source, width, s, 0, k))
         if Ring is not Scaled and matrix.emission != NULL:
-            x = tidy(
-                ring, times(ring, x, gathered(ring, matrix.emission, width, matrix.hubs + s * LANES))
-            )
+            emission = gathered(ring, matrix.emission, width, matrix.hubs + s * LANES)
+            x = tidy(ring, times(ring, x, emission))
         for u in range(min(<int>LANES, matrix.n_hubs - s * LANES)):
             to = <double*>out + matrix.hubs[s * LANES + u]
             to[0] = in_lane(x.value, u)
