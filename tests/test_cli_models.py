@@ -197,6 +197,20 @@ def test_a_value_that_cannot_be_fitted_costs_the_others_nothing(run):
     assert "is a folder" in run.error("fit d.csv --by site --states 1 -o d.csv")
 
 
+def test_a_candidate_that_cannot_be_fitted_has_a_row_that_says_why(run):
+    y = [*DATA["y"][:-2], "", ""]
+    table(site=["big"] * (N - 4) + ["tiny"] * 2 + ["void"] * 2, y=y)
+    result = run("fit d.csv --by site --states 1-3 -o out", 1)
+    rows = {
+        (row[0], row[2]): row[3:] for row in (x.split(None, 5) for x in result.out.splitlines())
+    }
+    assert rows["tiny", "3"] == ["-", "-", "not fitted: 2 steps can't train 3 states"]
+    cause = rows["void", "1"][2].removeprefix("not fitted: ")
+    assert "observ" in cause
+    assert f"site 'void': can't fit gaussian, 1 state: {cause}" in result.err
+    assert sorted(path.name for path in Path("out").iterdir()) == ["big.json", "tiny.json"]
+
+
 def test_info_of_a_variational_model(run):
     vhmm.VariationalGaussianHMM(2, random_state=0).fit(DATA["y"][:, None]).save("m.json")
     text = run("info m.json").out

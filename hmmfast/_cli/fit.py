@@ -31,18 +31,36 @@ class _Fit(NamedTuple):
         """A collapse inflates the likelihood without limit, so such a BIC can't be compared."""
         return "collapsed" in self.remarks, self.bic
 
+    @property
+    def cells(self) -> tuple[str, str, str]:
+        return f"{self.log_prob:.3f}", f"{self.bic:.3f}", ", ".join(self.remarks)
+
+
+class _Failure(NamedTuple):
+    candidate: Candidate
+    n_states: int
+    cause: str
+
+    @property
+    def cells(self) -> tuple[str, str, str]:
+        return "-", "-", f"not fitted: {' '.join(self.cause.split())}"
+
 
 class _Group:
     """The sequences that get one model."""
 
     def __init__(self, value: str, path: Path) -> None:
         self.value, self.path = value, path
-        self.fits: list[_Fit] = []
-        self.failure = ""
+        self.outcomes: list[_Fit | _Failure] = []
 
     def best(self, candidate: Candidate) -> _Fit | None:
-        fits = [fit for fit in self.fits if fit.candidate is candidate]
+        fits = [o for o in self.outcomes if isinstance(o, _Fit) and o.candidate is candidate]
         return min(fits, key=lambda fit: fit.rank, default=None)
+
+    def failure(self, candidate: Candidate) -> str:
+        """Why the candidate's smallest model could not be fitted."""
+        own = next(o for o in self.outcomes if isinstance(o, _Failure) and o.candidate is candidate)
+        return f"can't fit {candidate.label}, {counted(own.n_states, 'state')}: {own.cause}"
 
 
 def run(args: Namespace) -> None:
@@ -55,8 +73,7 @@ def run(args: Namespace) -> None:
         raise CommandError(source.path, "is FASTA or FASTQ, which has no column for --by")
     data, options = candidates.read(source, args)
     if args.states[-1] > len(data.rows):
-        cause = f"{counted(len(data.rows), 'step')} can't train {counted(args.states[-1], 'state')}"
-        raise CommandError(source.path, cause)
+        raise CommandError(source.path, _too_short(len(data.rows), args.states[-1]))
     size = f"{counted(len(data.lengths), 'sequence')}, {counted(len(data.rows), 'step')}"
     what = listed(source.columns) or "letters"
     say(f"{size} of {what}: {' or '.join(option.label for option in options)} emissions")
@@ -77,7 +94,7 @@ def run(args: Namespace) -> None:
     _save(each, chosen, source.to_remember() if isinstance(source, Table) else Known(), args)
     if failed := [group for group in each if group.best(chosen) is None]:
         place = "" if args.by is None else f"{args.by} {listed(repr(own.value) for own in failed)}"
-        raise CommandError(source.path, failed[0].failure, place)
+        raise CommandError(source.path, failed[0].failure(chosen), place)
 
 
 def _check_output(args: Namespace) -> None:
@@ -87,28 +104,34 @@ def _check_output(args: Namespace) -> None:
         check_output(args.output, [args.data])
 
 
+def _too_short(n_rows: int, n_states: int) -> str:
+    return f"{counted(n_rows, 'step')} can't train {counted(n_states, 'state')}"
+
+
 def _train(each: list[_Group], batches: dict[Candidate, list[Batch]], states: range) -> None:
     logging.getLogger("hmmfast").addHandler(logging.NullHandler())  # the remarks say it
     # A fit reports nothing until it ends, so the bar can't wait to see whether it will be long.
     with progress(None, len(batches) * len(states), " models", delay=0) as bar:
         for (option, own), n_states in itertools.product(batches.items(), states):
-            title = f"{option.label}, {counted(n_states, 'state')}"
-            bar.set_description(title)
+            bar.set_description(f"{option.label}, {counted(n_states, 'state')}")
             fitted = EachFit(option.model(n_states, len(option.rows) // len(own)), own)
             for n, (group, batch) in enumerate(zip(each, own, strict=True)):
                 faults = ". ".join(found[n] for found, _ in fitted.faults.values() if n in found)
+                outcome: _Fit | _Failure
                 if batch.n_rows < n_states:
-                    group.failure = f"{counted(batch.n_rows, 'step')} can't train {title}"
+                    outcome = _Failure(option, n_states, _too_short(batch.n_rows, n_states))
                 elif (model := fitted.fitted[n]) is None:
-                    group.failure = f"can't fit {title}: {faults}"
+                    outcome = _Failure(option, n_states, faults)
                 else:
-                    remarks = ["not converged"] * (not model.converged_)
-                    remarks += ["collapsed"] * ("collapsed" in faults)
-                    remarks += ["too few data"] * (
-                        model._count_parameters() > batch.n_rows * batch.n_features
-                    )
+                    holds = {
+                        "not converged": not model.converged_,
+                        "collapsed": "collapsed" in faults,
+                        "too few data": model._count_parameters() > batch.n_rows * batch.n_features,
+                    }
+                    remarks = [remark for remark in holds if holds[remark]]
                     figures = model.score(batch), model.bic(batch)
-                    group.fits.append(_Fit(option, n_states, model, *figures, remarks))
+                    outcome = _Fit(option, n_states, model, *figures, remarks)
+                group.outcomes.append(outcome)
             bar.update()
 
 
@@ -128,14 +151,18 @@ def _save(each: list[_Group], chosen: Candidate, known: Known, args: Namespace) 
         chosen.label_model(best.model, known)
         best.model.save(group.path)
         best.remarks.append("saved")
-    lines = [(printable(args.by or ""), "emission", "states", "log-likelihood", "BIC", "")]
-    for group, _ in fitted:
-        for fit in group.fits:
-            figures = str(fit.n_states), f"{fit.log_prob:.3f}", f"{fit.bic:.3f}"
-            lines.append(
-                (printable(group.value), fit.candidate.label, *figures, ", ".join(fit.remarks))
-            )
+    _print_table(each, args.by)
+
+
+def _print_table(each: list[_Group], by: str | None) -> None:
+    lines = [(printable(by or ""), "emission", "states", "log-likelihood", "BIC", "")]
+    lines += [
+        (printable(group.value), own.candidate.label, str(own.n_states), *own.cells)
+        for group in each
+        for own in group.outcomes
+    ]
     widths = [max(len(line[n]) for line in lines) for n in range(2)]
     for value, label, n_states, log_prob, bic, remarks in lines:
-        start = f"{value:<{widths[0] + 2}}" * bool(widths[0]) + f"{label:<{max(widths[1], 12)}}"
-        print(f"{start}{n_states:>7}{log_prob:>18}{bic:>18}  {remarks}".rstrip())
+        start = f"{value:<{widths[0] + 2}}" if widths[0] else ""
+        figures = f"{n_states:>7}{log_prob:>18}{bic:>18}"
+        print(f"{start}{label:<{max(widths[1], 12)}}{figures}  {remarks}".rstrip())
