@@ -124,6 +124,38 @@ def test_a_bad_time_is_named_by_its_row(run):
         assert run(line).scores == expected(model, d=X[:4])
 
 
+@pytest.mark.parametrize("option", ["", "--time-column year"])
+def test_a_blank_row_among_times_in_order_is_a_step_on_request(run, option):
+    model = gaussian(columns=["x"])
+    write("d.csv", "year,x\n2001,0\n,\n2003,3\n")
+    line = f"d.csv -m m.json {option}"
+    assert run(f"score {line}").scores == expected(model, d=[0.0, 3])
+    line += " --blank-rows missing"
+    assert run(f"score {line}").scores == expected(model, d=[0, np.nan, 3])
+    assert run(f"decode {line} --steps --plot p.svg").columns["year"] == ["2001", "", "2003"]
+    assert run(f"decode {line}").rows[-1][2] == "3"
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "cause"),
+    [
+        ("year,x\n2003,3\n,\n2001,0\n", "", "are in time order; fill in its 'year'"),
+        ("start,end,x\n1,2,0\n,,\n5,6,3\n", "", "has no interval; fill in its 'start'"),
+        ("who,x\nd,0\n,\nd,3\n", "--sequence-column who", "no sequence; fill in its 'who'"),
+    ],
+)
+def test_a_blank_row_with_no_place_cannot_be_a_step(run, content, option, cause):
+    model = gaussian(columns=["x"])
+    write("d.csv", content)
+    line = f"score d.csv -m m.json {option} --blank-rows"
+    message = run.error(f"{line} missing")
+    assert "row 3: this blank row" in message
+    assert cause in message
+    assert run(f"{line} skip").scores == expected(model, d=[0.0, 3])
+    write("d.csv", "".join(row for row in content.splitlines(True) if row[0] != ",") + "\n")
+    assert run(f"{line} missing").scores == expected(model, d=[0.0, 3])
+
+
 def test_a_guessed_time_labels_steps_but_leaves_the_runs_as_they_are(run):
     gaussian(columns=["x"])
     table(year=range(1600, 1600 + N), x=X)

@@ -102,8 +102,9 @@ class Table:
             for column, reading in zip(roles.observed + roles.inputs, readings, strict=True)
         ]
         labels = timing.times.places if labelled and timing.times else []
-        # Where the rows go by their times, a blank one has no place.
-        blocks = self._in_file_order(work, parsers, labels, may_add_steps=not timing.is_surveyed)
+        # In a table of times or of sequences, a blank row is a step only if the user says so.
+        may_be_steps = self._blank_rows == "missing" or not (timing.is_surveyed or self._namers())
+        blocks = self._in_file_order(work, parsers, labels, may_add_steps=may_be_steps)
         return arrangement.applied(blocks) if arrangement else blocks
 
     def _parser(self, column: int, reading: Reading, is_one_of_several: bool) -> Parser:
@@ -121,6 +122,10 @@ class Table:
     def _one_column(self, column: int, parse: Parser) -> Iterator[Chunk]:
         return self._in_file_order("ordering the rows", [(column, parse)])
 
+    def _namers(self) -> list[int]:
+        """The columns that say which sequence a row belongs to."""
+        return [n for n in (self.roles.group, self.roles.sequence) if n is not None]
+
     def _in_file_order(
         self,
         work: str,
@@ -129,10 +134,10 @@ class Table:
         *,
         may_add_steps: bool = False,
     ) -> Iterator[Chunk]:
-        namers = [n for n in (self.roles.group, self.roles.sequence) if n is not None]
+        namers = self._namers()
         columns = list(dict.fromkeys([*(n for n, _ in parsers), *labels, *namers]))
         blocks, last = self._file.blocks(columns, work), None
-        for block in self._with_blank_rows(blocks) if may_add_steps and not namers else blocks:
+        for block in self._with_blank_rows(blocks) if may_add_steps else blocks:
             cells = dict(zip(columns, block.columns, strict=True))
             values = [self._parsed(block, n, cells[n], parse) for n, parse in parsers]
             rows = np.empty((len(block.row_numbers), 0))
@@ -170,8 +175,23 @@ class Table:
                 meaning = meaning or self._meaning_of_blank_rows()
                 if meaning == "missing":
                     places = pc.index_in(np.asarray(spanned), pa.array(block.row_numbers))
+                    self._check_has_place(spanned[pc.index(places.is_null(), True).as_py()])
                     block = Block([cells.take(places) for cells in block.columns], spanned)
             yield block
+
+    def _check_has_place(self, row: int) -> None:
+        """A blank row is placed only by its neighbours, so they must be one sequence, in order."""
+        times = self.times()
+        if namers := self._namers():
+            lack, column = "belongs to no sequence", self.roles.names(namers)[-1]
+        elif times and len(times.names) == 2:
+            lack, column = "has no interval", times.names[0]
+        elif times and self._timing.arrangement:
+            lack, column = "has no place once the rows are in time order", times.names[0]
+        else:
+            return
+        cause = f"this blank row {lack}; fill in its {column!r}, or pass --blank-rows skip"
+        raise CommandError(self.path, cause, f"row {row}")
 
     def _meaning_of_blank_rows(self) -> str:
         """A spreadsheet saves a step with no observation just as it saves a row left for space."""
