@@ -201,9 +201,8 @@ def test_a_candidate_that_cannot_be_fitted_has_a_row_that_says_why(run):
     y = [*DATA["y"][:-2], "", ""]
     table(site=["big"] * (N - 4) + ["tiny"] * 2 + ["void"] * 2, y=y)
     result = run("fit d.csv --by site --states 1-3 -o out", 1)
-    rows = {
-        (row[0], row[2]): row[3:] for row in (x.split(None, 5) for x in result.out.splitlines())
-    }
+    lines = [line.split(None, 5) for line in result.out.splitlines()]
+    rows = {(site, n_states): rest for site, _, n_states, *rest in lines}
     assert rows["tiny", "3"] == ["-", "-", "not fitted: 2 steps can't train 3 states"]
     cause = rows["void", "1"][2].removeprefix("not fitted: ")
     assert "observ" in cause

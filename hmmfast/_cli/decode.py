@@ -93,9 +93,7 @@ def _whole(model: Any, chunk: Chunk, args: Namespace) -> Steps:
     problem: Problem = model._problem(Batch(chunk.rows, chunk.lengths))
     if args.filtered:
         return piecewise.filtered(problem, model.n_threads)
-    log_probs, states = engine.viterbi(*problem, model.n_threads)
-    if (is_impossible := log_probs == -np.inf).any():
-        states[is_impossible.repeat(chunk.lengths)] = -1
+    states = engine.viterbi(*problem, model.n_threads)[1]  # −1 where a sequence is impossible
     if not args.steps:
         return Steps(states)
     probs = engine.posteriors(*problem, model.n_threads)[1]

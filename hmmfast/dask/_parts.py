@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Array, Batch
 from hmmfast._inference.errors import DataError
 from hmmfast._kernels import batches
 from hmmfast._model.data import checked_states
-from hmmfast._model.records import states
 from hmmfast._model.uncertainty import without_training_data
 
 #: An item's place in a collection is its partition, shifted by this, plus its place in that.
@@ -136,7 +136,21 @@ def scores(part: Part, model: Any) -> Array:
 def row_states(part: Part, model: Any) -> Array:
     """Each row's state, or −1 if its sequence is impossible."""
     with part.naming_faults():
-        return states(part.batch, model)
+        return _predicted(part.batch, model)
+
+
+def _predicted(batch: Batch, model: Any) -> Array:
+    """`predict` follows the model's `algorithm` and hooks, but refuses an impossible sequence."""
+    try:
+        return np.asarray(model.predict(batch) if batch.n_rows else (), np.int64)
+    except ValueError:
+        possible = model.score_sequences(batch) > -np.inf
+        if possible.all():
+            raise
+    found = np.full(batch.n_rows, -1)
+    if (kept := possible.repeat(batch.lengths)).any():
+        found[kept] = model.predict(Batch(_rows.joined(batch)[kept], batch.lengths[possible]))
+    return found
 
 
 def paths(part: Part, model: Any) -> list[Array]:
