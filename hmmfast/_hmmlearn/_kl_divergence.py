@@ -17,9 +17,8 @@ def logdet(matrices: Any) -> Any:
 
 def expected_log(concentrations: Any) -> Any:
     """E[log p] under Dirichlet distributions along the last axis."""
-    return scipy("special").digamma(concentrations) - scipy("special").digamma(
-        np.sum(concentrations, axis=-1, keepdims=True)
-    )
+    digamma = scipy("special").digamma
+    return digamma(concentrations) - digamma(np.sum(concentrations, axis=-1, keepdims=True))
 
 
 def wishart_halves(dof: Any, n_features: int) -> Any:
@@ -29,13 +28,9 @@ def wishart_halves(dof: Any, n_features: int) -> Any:
 
 def kl_dirichlet(q: Any, p: Any) -> Any:
     """Between Dirichlet distributions, whose concentrations lie along the last axis."""
-    q, p = np.asarray(q), np.asarray(p)
-    terms = scipy("special").gammaln(p) - scipy("special").gammaln(q) + (q - p) * expected_log(q)
-    return (
-        scipy("special").gammaln(q.sum(axis=-1))
-        - scipy("special").gammaln(p.sum(axis=-1))
-        + terms.sum(axis=-1)
-    )
+    q, p, gammaln = np.asarray(q), np.asarray(p), scipy("special").gammaln
+    terms = gammaln(p) - gammaln(q) + (q - p) * expected_log(q)
+    return gammaln(q.sum(axis=-1)) - gammaln(p.sum(axis=-1)) + terms.sum(axis=-1)
 
 
 def kl_normal_distribution(mean_q: Any, variance_q: Any, mean_p: Any, variance_p: Any) -> Any:
@@ -59,14 +54,16 @@ def kl_gamma_distribution(b_q: Any, c_q: Any, b_p: Any, c_p: Any) -> Any:
     return kl_wishart_distribution(2 * b_q, inverse_q, 2 * b_p, inverse_p)
 
 
+def kl_wishart_dof(dof_q: Any, dof_p: Any, n_features: int) -> Any:
+    """Between Wishart distributions that differ only in their degrees of freedom."""
+    special = scipy("special")
+    q, p = wishart_halves(dof_q, n_features), wishart_halves(dof_p, n_features)
+    return (special.gammaln(p) - special.gammaln(q) + (q - p) * special.digamma(q)).sum(axis=-1)
+
+
 def kl_wishart_distribution(dof_q: Any, scale_q: Any, dof_p: Any, scale_p: Any) -> Any:
     """Between Wishart distributions, given the inverses of their (..., D, D) scale matrices."""
-    q, p = (wishart_halves(dof, np.shape(scale_q)[-1]) for dof in (dof_q, dof_p))
-    of_dof = (
-        scipy("special").gammaln(p)
-        - scipy("special").gammaln(q)
-        + (q - p) * scipy("special").digamma(q)
-    ).sum(axis=-1)
+    of_dof = kl_wishart_dof(dof_q, dof_p, np.shape(scale_q)[-1])
     of_volume = dof_p * (logdet(scale_q) - logdet(scale_p))
     of_shape = dof_q * _trace_of_quotient(np.subtract(scale_p, scale_q), scale_q)
     return of_dof + (of_volume + of_shape) / 2

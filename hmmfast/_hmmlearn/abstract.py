@@ -1,4 +1,8 @@
-"""Training: hmmlearn's settings and attributes as the model's parts, and its training hooks."""
+"""Training: hmmlearn's settings and attributes as the model's parts, and its training hooks.
+
+A letter is one of `params` or `init_params`. The `fresh` ones are those that `fit` initialises.
+"Their" in a name means hmmlearn's, for ``like_hmmlearn=True``.
+"""
 
 import logging
 from abc import abstractmethod
@@ -104,9 +108,8 @@ class AbstractHMM(Inference, Fitting):
 
     def _follow_setting(self, name: str, value: Any) -> None:
         if name == "like_hmmlearn":
-            for other, default in (
-                self._their_defaults if value else {"n_iter": N_ITER, "tol": TOL}
-            ).items():
+            defaults = self._their_defaults if value else {"n_iter": N_ITER, "tol": TOL}
+            for other, default in defaults.items():
                 if isinstance(own := getattr(self, other, None), Default) and own != default:
                     setattr(self, other, default)
         elif "monitor_" in vars(self):  # it has copies of these, and it is what stops EM
@@ -138,6 +141,14 @@ class AbstractHMM(Inference, Fitting):
         """The part, with the parameters that `params` does not name held fixed."""
         kept = [n for code, (_, names) in letters.items() if code not in self.params for n in names]
         return part.replace(held=dict.fromkeys(kept, True)) if kept else part
+
+    def _trained_chain(self, fresh: str, *, checks: bool = False) -> Any:
+        """`_chain_part`, as training takes it."""
+        return self._holding_others(self._chain_part(fresh, checks=checks), self._chain_letters)
+
+    def _trained_family(self, fresh: str) -> Any:
+        """`_family_part`, as training takes it."""
+        return self._holding_others(self._family_part(fresh), self._family_letters)
 
     def _store_letters(self, attributes: dict[str, dict[str, Any]], letters: str) -> None:
         for code, own in attributes.items():
@@ -240,15 +251,13 @@ class AbstractHMM(Inference, Fitting):
             )
 
     def _fit_template(self, data: Data) -> Stack:
-        chain = self._holding_others(
-            self._chain_part(self._fresh_letters(self._chain_letters)), self._chain_letters
-        )
-        family = self._family_part(self._fresh_letters(self._family_letters))
+        chain = self._trained_chain(self._fresh_letters(self._chain_letters), checks=True)
+        family = self._trained_family(self._fresh_letters(self._family_letters))
         if family.place.n_columns != data.n_columns:
             raise ValueError(
                 f"X has {data.n_columns} features, but the model has {family.place.n_columns}"
             )
-        return Stack(chain, [self._holding_others(family, self._family_letters)])
+        return Stack(chain, [family])
 
     def _adopt_fits(self, fits: list[Fit], models: list[Self], template: Stack, data: Data) -> None:
         stack, changed = fits[0].stack, self.params if fits[0].history else ""

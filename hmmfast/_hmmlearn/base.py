@@ -138,8 +138,7 @@ class BaseHMM(AbstractHMM, Uncertainty):
 
     def _count_now(self) -> int:
         """Zeros count as structural."""
-        chain = self._holding_others(self._chain_part("", checks=False), self._chain_letters)
-        count: int = chain.count_free() + self._count_emission_parameters()
+        count: int = self._trained_chain("").count_free() + self._count_emission_parameters()
         return count
 
     def _count_emission_parameters(self) -> Any:
@@ -147,7 +146,7 @@ class BaseHMM(AbstractHMM, Uncertainty):
             counts = self._get_n_fit_scalars_per_param() or {}
             return sum(n for code, n in counts.items() if code in self.params and code not in "st")
         if self._family_letters:
-            return self._holding_others(self._family_part(""), self._family_letters).count_free()
+            return self._trained_family("").count_free()
         return sum(
             np.size(value)
             for name, value in vars(self).items()
@@ -208,9 +207,8 @@ class BaseHMM(AbstractHMM, Uncertainty):
                 self.transmat_ = rng.dirichlet(even, self.n_components)
         elif fresh:
             trans = np.tile(even, (len(even), 1)) if "t" in fresh else None
-            if (
-                trans is not None and "t" in self.params
-            ):  # to separate states whose emissions start alike
+            if trans is not None and "t" in self.params:
+                # The noise separates states whose emissions start alike.
                 trans = 0.9 * trans + 0.1 * rng.dirichlet(np.ones(len(even)), len(even))
             hooked.set_initial(self, {"s": {"startprob_": even}, "t": {"transmat_": trans}}, fresh)
 

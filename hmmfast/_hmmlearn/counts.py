@@ -17,32 +17,20 @@ from hmmfast._inference.batch import Batch
 from hmmfast._inference.engine import Sums
 from hmmfast._inference.errors import DataError
 from hmmfast._kernels.poisson_draws import PoissonDraws
-from hmmfast._model.data import Data
+from hmmfast._model.data import Data, Sequences
 from hmmfast._model.inputs import Observations
 from hmmfast._model.stack import Emissions
-from hmmfast._parts.arrays import (
-    Floats,
-    check_sums_to_one,
-    ratio_or,
-    require,
-    shaped,
-)
+from hmmfast._parts.arrays import Floats, check_sums_to_one, ratio_or, require, shaped
 from hmmfast._parts.walk import States
-from hmmfast.emissions import (
-    Family,
-    Multinomial,
-    Poisson,
-)
+from hmmfast.emissions import Family, Multinomial, Poisson
 
 
 class _TheirPoisson(Poisson):
     """hmmlearn weighs the prior against all the rows, not against a state's own."""
 
     def maximize(self, sums: Sums) -> Self:
-        mean, n_rows = (
-            Poisson.maximize(self.replace(prior=None, held={}), sums).rate,
-            sums[0][0].sum(),
-        )
+        mean = Poisson.maximize(self.replace(prior=None, held={}), sums).rate
+        n_rows = sums[0][0].sum()
         events, rows = self.prior or (0, 0)
         return self.updated(
             rate=ratio_or(self.rate, events + n_rows * mean, np.asarray(rows + n_rows))
@@ -320,15 +308,13 @@ class MultinomialHMM(BaseHMM):
         super()._set_n_features(data)
         blank = self._placed_family(Multinomial(), data.n_columns)
         given = self.n_trials
-        # For data on a cluster, one number per row would be too much to keep.
-        self.n_trials = data.add_up(
-            lambda part: (
-                own
-                if np.size(own := _trials(part.batch, blank, given)) == 1 or part is data
-                else None
-            ),
-            lambda one, other: one if one == other else None,
-        )
+
+        def trials(part: Sequences) -> Any:
+            own = _trials(part.batch, blank, given)
+            # For data on a cluster, one number per row would be too much to keep.
+            return own if np.size(own) == 1 or part is data else None
+
+        self.n_trials = data.add_up(trials, lambda one, other: one if one == other else None)
 
     def _their_emissions(self, batch: Batch, fresh: str) -> None:
         rng = self._keep_random_stream()

@@ -26,6 +26,8 @@ COVARS_PRIOR, MIN_COVAR = 1e-2, 1e-3
 
 
 class _TheirNormal(MultivariateNormal):
+    """hmmlearn divides the sum of squares of a variance by at least 1e-5 rows."""
+
     def _with_prior_count(self, count: Floats) -> Floats:
         total = super()._with_prior_count(count)
         return total if self.has_matrices else np.where(total > 1e-150, np.maximum(total, 1e-5), 0)
@@ -83,7 +85,6 @@ class BaseGaussianHMM(AbstractHMM):
         )
 
     def _normal_family(self, cls: Any, mean: Floats, cov: Floats, **attributes: Any) -> Any:
-        has_matrices(self.covariance_type)
         family = cls(covariance=self.covariance_type)
         return self._placed_family(
             family, mean.shape[1], mean=mean[None], cov=cov[None], **attributes
@@ -248,18 +249,14 @@ class GaussianHMM(BaseGaussianHMM, BaseHMM):
         is_default = is_unset(self.covars_prior, COVARS_PRIOR) and not self.like_hmmlearn
         if is_default and is_unset(self.covars_weight, 1):
             return family
+        given = 0 if is_default else self.covars_prior
         if kind == "tied":
-            scatter = broadcast("covars_prior", 0 if is_default else self.covars_prior, shape[1:])[
-                None, None
-            ]
+            scatter = broadcast("covars_prior", given, shape[1:])[None, None]
             weight = broadcast("covars_weight", self.covars_weight, (1, 1, 1, 1))
         else:
-            scatter = priors.per_state(
-                "covars_prior", 0 if is_default else self.covars_prior, shape
-            )
-            weight = priors.per_state(
-                "covars_weight", self.covars_weight, (n_states, 1, 1) if kind == "full" else shape
-            )
+            scatter = priors.per_state("covars_prior", given, shape)
+            weight_shape = (n_states, 1, 1) if kind == "full" else shape
+            weight = priors.per_state("covars_weight", self.covars_weight, weight_shape)
         count = np.maximum(weight - (size if has_matrices(kind) else 1), 0)
         if kind == "spherical":
             scatter, count = (own.sum(axis=-1, keepdims=True) for own in (scatter, count))
@@ -273,9 +270,8 @@ class GaussianHMM(BaseGaussianHMM, BaseHMM):
         kind, n_states = self.covariance_type, self.n_components
         Emissions([self._family_part(fresh)]).find_fault(batch)
         if "m" in fresh:
-            self.means_ = their_start.cluster(
-                batch, n_states, self.random_state, self._marginalizes()
-            )[1]
+            missing = self._marginalizes()
+            _, self.means_, _ = their_start.cluster(batch, n_states, self.random_state, missing)
         if "c" in fresh:
             template = their_start.padded_covariance(batch, self.min_covar, full=kind != "diag")
             self.covars_ = covars.from_template(template, kind, n_states)

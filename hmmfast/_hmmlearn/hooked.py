@@ -45,6 +45,7 @@ class Attempt:
     data: Data
     number: int
     seed: int
+    #: Whether it is hmmlearn's own start.
     is_theirs: bool
     row_weight: float
     #: How many rows `_init` is shown.
@@ -87,10 +88,9 @@ def train(model: "AbstractHMM", data: Data) -> Faults:
     is_theirs = bool(model.like_hmmlearn) and not data.has_states
     n_starts = 1 if model.n_init == "auto" else int(model.n_init)
     original, best, highest = Checkpoint(model), None, -math.inf
-    seed = (
-        0 if is_theirs and n_starts == 1 else training.draw_seed(copy.deepcopy(model.random_state))
-    )
-    # An error or an interrupt leaves `kept`.
+    needs_seed = n_starts > 1 or not is_theirs
+    seed = training.draw_seed(copy.deepcopy(model.random_state)) if needs_seed else 0
+    # What the model is left as, however the fit ends. `_run` replaces it as EM goes on.
     kept = [original]
     try:
         for number in range(n_starts):
@@ -140,11 +140,8 @@ def _run(model: "AbstractHMM", attempt: Attempt, kept: list[Checkpoint]) -> Faul
     collapsed = []
     if stats and model._family_letters and (visits := _visits(stats)) is not None:
         found = family_in_training(model).collapsed(visits[None] / attempt.row_weight)
-        collapsed = (
-            []
-            if found is None
-            else sorted({*found[0].nonzero()[0].tolist()} - {*attempt.unvisited})
-        )
+        if found is not None:
+            collapsed = sorted({*found[0].nonzero()[0].tolist()} - {*attempt.unvisited})
     history = list(model.monitor_.history)
     fit = Fit(None, 0, history, model.converged_, collapsed, attempt.unvisited)  # type: ignore[arg-type]
     return training.faults(fit, model.n_iter, model.tol)
@@ -234,10 +231,7 @@ def _visits(stats: Statistics) -> Floats | None:
 
 def chain_in_training(model: "AbstractHMM", stats: Statistics) -> Any:
     """The chain as it stands, with its priors."""
-    chain, attempt = (
-        model._holding_others(model._chain_part("", checks=False), model._chain_letters),
-        model._fit_attempt,
-    )
+    chain, attempt = model._trained_chain(""), model._fit_attempt
     if attempt is None or model.like_hmmlearn or chain.prunes:
         return chain
     if "t" in attempt.ours:
@@ -267,7 +261,7 @@ def maximize_chain(model: "AbstractHMM", stats: Statistics) -> None:
 
 def family_in_training(model: "AbstractHMM") -> Any:
     """The emissions as they stand, with their priors and the scale of the data."""
-    family = model._holding_others(model._family_part(""), model._family_letters)
+    family = model._trained_family("")
     measures = model._fit_attempt.measures if model._fit_attempt else {}
     family = family.replace(**{k: v for k, v in measures.items() if getattr(family, k) is None})
     if family.variance_floor is None:  # `_do_mstep` has been called outside a fit
@@ -342,7 +336,7 @@ def initialize_emissions(model: "AbstractHMM", batch: Batch, fresh: str) -> None
     attempt, data = model._fit_attempt, data_for(model, batch)
     is_ours = bool(fresh) and not model._starts_as_hmmlearn()
     moves = "t" if is_ours and attempt and "t" in attempt.ours else ""
-    chain = model._holding_others(model._chain_part(moves, checks=False), model._chain_letters)
+    chain = model._trained_chain(moves)
     with np.errstate(all="ignore"):
         template = Stack(chain, [model._family_part(fresh)])
         starts, _ = training.make_starts(
@@ -368,10 +362,8 @@ def _follow_labels(model: "AbstractHMM", attempt: Attempt, letters: str) -> None
 
     Each also has one row's worth of all the data, so that nothing starts at probability zero.
     """
-    n_states, sample = (
-        model.n_components,
-        attempt.data.sample(count_sample_rows(attempt.data.n_columns)),
-    )
+    n_states = model.n_components
+    sample = attempt.data.sample(count_sample_rows(attempt.data.n_columns))
     x = np.where(model._is_missing(rows := _rows.joined(sample.batch)), np.nan, rows)
     plain = Sequences(
         Batch(Sample(x, sample.row_bounds).standardised, sample.lengths), sample.states

@@ -49,9 +49,8 @@ def _rescaled_backward(
             ratios = ahead / np.maximum(priors[1 : len(ahead) + 1], 1e-300)
             backward[first : first + len(ahead)] = ratios @ trans.T
             backward[first + len(ahead) : stop] = 1
-            backward[first:stop] /= np.einsum("tk,tk->t", priors[:-1], frameprob[first:stop])[
-                :, None
-            ]
+            step_probs = np.einsum("tk,tk->t", priors[:-1], frameprob[first:stop])
+            backward[first:stop] /= step_probs[:, None]
     return backward
 
 
@@ -119,30 +118,29 @@ class LatticeHooks(Hooks):
             )
         return _hmmc.given_emissions(log_emit, self.n_components).arrays[0]
 
+    def _smooth_sequence(self, chain: Chain, log_emit: Floats) -> tuple[float, Floats, Floats]:
+        """log P(X), the exact posteriors, and those that a subclass's hook may have replaced."""
+        (log_prob,), exact = engine.posteriors(chain, engine.GIVEN, Batch(log_emit), self.n_threads)
+        own = self._hooked_posteriors(chain, log_emit) if log_prob > -np.inf else None
+        return float(log_prob), exact, exact if own is None else own
+
     def _fit_log(self, X: Rows) -> Lattices:
         """One sequence's lattices, in logarithms."""
         chain, log_emit = self._estep_chain(), self._estep_emissions(X)
-        log_probs, posteriors = engine.posteriors(
-            chain, engine.GIVEN, Batch(log_emit), self.n_threads
-        )
+        log_prob, _, shown = self._smooth_sequence(chain, log_emit)
         forward, backward = self._log_lattices(chain, log_emit)
-        if log_probs[0] > -np.inf and (own := self._hooked_posteriors(chain, log_emit)) is not None:
-            posteriors = own
-        return log_emit, float(log_probs[0]), posteriors, forward, backward
+        return log_emit, log_prob, shown, forward, backward
 
     def _fit_scaling(self, X: Rows) -> Lattices:
         """The same, rescaled."""
         chain, log_emit = self._estep_chain(), self._estep_emissions(X)
-        log_probs, posteriors = engine.posteriors(
-            chain, engine.GIVEN, Batch(log_emit), self.n_threads
-        )
-        own = self._hooked_posteriors(chain, log_emit) if log_probs[0] > -np.inf else None
+        log_prob, posteriors, shown = self._smooth_sequence(chain, log_emit)
         forward = engine.filtered(chain, engine.GIVEN, Batch(log_emit), self.n_threads)[1]
         with np.errstate(all="ignore"):
             frameprob = np.exp(log_emit)
         del log_emit  # so that no more than four (T, K) arrays exist at a time
         backward = _rescaled_backward(chain, frameprob, forward, posteriors)
-        return frameprob, float(log_probs[0]), posteriors if own is None else own, forward, backward
+        return frameprob, log_prob, shown, forward, backward
 
     def _accumulate_sufficient_statistics(
         self,

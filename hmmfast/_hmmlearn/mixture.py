@@ -147,6 +147,12 @@ class GMMHMM(BaseHMM):
         self.covars_weight = covars_weight
         self.covariance_type = covariance_type
 
+    def _covariance_axes(self, n_features: int) -> dict[str, int]:
+        """Those of ``covars_``."""
+        mix = {} if self.covariance_type == "tied" else {"n_mix": self.n_mix}
+        own = covars.stored_axes(self.covariance_type, n_features)
+        return {"n_components": self.n_components} | mix | own
+
     def _mixture_family(self, fresh: str) -> Any:
         check_integer("n_mix", self.n_mix, 1)
         kind, axes = self.covariance_type, {"n_components": self.n_components, "n_mix": self.n_mix}
@@ -161,8 +167,7 @@ class GMMHMM(BaseHMM):
         require("weights_", weights, ~(weights < 0), "nonnegative")
         means = given("m", "means_", **axes, n_features=None)
         size = means.shape[2]
-        outer_axes = {"n_components": self.n_components} if kind == "tied" else axes
-        stored = given("c", "covars_", **outer_axes, **covars.stored_axes(kind, size))
+        stored = given("c", "covars_", **self._covariance_axes(size))
         if "c" not in fresh:
             stored = covars.regular(stored, matrices=has_matrices(kind))
         cov = np.full(
@@ -196,8 +201,7 @@ class GMMHMM(BaseHMM):
     def _covars_prior(self, size: int) -> dict[str, Floats]:
         """What the prior adds to each covariance's sum of squares and to its count."""
         kind, n_mix = self.covariance_type, self.n_mix
-        shape = (self.n_components, n_mix)[: 1 if kind == "tied" else 2]
-        stored = shape + tuple(covars.stored_axes(kind, size).values())
+        stored = tuple(self._covariance_axes(size).values())
         if has_matrices(kind):  # inverse-Wishart
             names = ("covars_prior", "covars_weight")
             flat = theirs = -(size + 1.0 + (n_mix if kind == "tied" else 1))
@@ -211,7 +215,7 @@ class GMMHMM(BaseHMM):
             return {}
         scatter = priors.per_state(names[0], 0 if scale is None else scale, stored)
         if has_matrices(kind):
-            count = priors.per_state(names[1], strength, shape)[..., None, None] - flat
+            count = priors.per_state(names[1], strength, stored[:-2])[..., None, None] - flat
         else:
             scatter, count = 2 * scatter, 2 * (priors.per_state(names[1], strength, stored) - flat)
         axes = tuple(axis + 1 for axis in _UNSTORED.get(kind, ()))
@@ -246,9 +250,8 @@ class GMMHMM(BaseHMM):
         prior, weight = self._means_prior(family.mean.shape[1:])
         first = stats["m_n"] - (weight * prior)[0] - count * family.mean[0]
         shape = family.cov.shape[1:]
-        second = np.full(shape, np.expand_dims(stats["c_n"], axes)) / math.prod(
-            shape[a] for a in axes
-        )
+        n_sharing = math.prod(shape[axis] for axis in axes)
+        second = np.full(shape, np.expand_dims(stats["c_n"], axes)) / n_sharing
         arrays = [total, first, second, *([count] if "observed" in stats else [])]
         return family, [tuple(own[None] for own in arrays)]
 
@@ -325,9 +328,7 @@ class GMMHMM(BaseHMM):
             self.means_ = self._their_means(batch)
         if "c" in fresh:
             template = their_start.padded_covariance(batch, self.min_covar, full=kind != "diag")
-            stored = shape[: 1 if kind == "tied" else 2] + tuple(
-                covars.stored_axes(kind, len(template)).values()
-            )
+            stored = tuple(self._covariance_axes(len(template)).values())
             self.covars_ = np.full(stored, template.mean() if kind == "spherical" else template)
 
     def _their_means(self, batch: Batch) -> Floats:

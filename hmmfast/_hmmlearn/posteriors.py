@@ -8,7 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from hmmfast._hmmlearn._kl_divergence import expected_log, kl_dirichlet, wishart_halves
+from hmmfast._hmmlearn._kl_divergence import (
+    expected_log,
+    kl_dirichlet,
+    kl_wishart_dof,
+    wishart_halves,
+)
 from hmmfast._inference.chain import Chain
 from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Chains, Term
@@ -120,26 +125,28 @@ class NormalWishart(MultivariateNormal):
     #: hmmlearn's bound leaves out −D/2 · log 2π per row.
     leaves_out_constant = False
 
+    @property
+    def _n_pooled(self) -> int:
+        """A spherical variance pools D features, and so has D times the prior."""
+        return self.place.n_columns if self.covariance == "spherical" else 1
+
     def with_priors(self, mean: Any, beta: Any, dof: Any, scale: Any) -> Self:
         """From hmmlearn's forms. None leaves a default to `started`."""
-        # A spherical variance pools D features, and so has D times the prior.
-        copies = self.place.n_columns if self.covariance == "spherical" else 1
         tail = (1,) * (self.cov.ndim - 2)
         if scale is not None:
-            scale = copies * (scale[:, None] if self.covariance == "spherical" else scale)
+            scale = self._n_pooled * (scale[:, None] if self.covariance == "spherical" else scale)
             scale = scale.reshape((1,) * (self.cov.ndim - scale.ndim) + scale.shape)
         return self.replace(
             mean_prior=None if mean is None else mean[None],
             mean_weight=None if beta is None else beta[None, :, None],
-            count_prior=copies * np.reshape(dof, (1, -1, *tail)),
+            count_prior=self._n_pooled * np.reshape(dof, (1, -1, *tail)),
             scatter_prior=scale,
         )
 
     def _prior(self) -> tuple[Floats, Floats, Floats]:
         """The priors' beta and dof, each (M or 1, K or 1), and their scale."""
-        copies = self.place.n_columns if self.covariance == "spherical" else 1
-        dof = self.count_prior.reshape(self.count_prior.shape[:2]) / copies
-        return self.mean_weight[..., 0], dof, self.scatter_prior / copies
+        dof = self.count_prior.reshape(self.count_prior.shape[:2]) / self._n_pooled
+        return self.mean_weight[..., 0], dof, self.scatter_prior / self._n_pooled
 
     def _stored(self, dof: Floats, matrices: Floats) -> tuple[Any, Floats]:
         dof, matrices = np.full(self.dof.shape[1:], dof), np.full(self.cov.shape[1:], matrices)
@@ -165,12 +172,10 @@ class NormalWishart(MultivariateNormal):
     def _log_weights(self) -> Floats:
         # E[log N(x; μ, Λ⁻¹)] is the log-density at E[μ] and E[Λ], less a term for the spread.
         size = self.place.n_columns
-        gap = scipy("special").digamma(wishart_halves(self.dof, size)).sum(axis=-1) - size * np.log(
-            self.dof / 2
-        )
-        weights: Floats = (
-            gap - size / self.beta + size * np.log(2 * np.pi) * self.leaves_out_constant
-        ) / 2
+        digammas = scipy("special").digamma(wishart_halves(self.dof, size))
+        gap = digammas.sum(axis=-1) - size * np.log(self.dof / 2)
+        constant = size * np.log(2 * np.pi) if self.leaves_out_constant else 0
+        weights: Floats = (gap - size / self.beta + constant) / 2
         return weights
 
     def with_pseudo_counts(self, row_weight: float) -> Self:
@@ -191,8 +196,7 @@ class NormalWishart(MultivariateNormal):
             distances = (self.mean + ratio_or(0.0, first, count) - centre)[firsts] ** 2 / within
             defaults["mean_weight"] = 1 / np.maximum(distances.max(axis=(1, 2), keepdims=True), 1)
         if self.scatter_prior is None:
-            copies = self.place.n_columns if self.covariance == "spherical" else 1
-            scale = copies * _SCALE_SHARE * within
+            scale = self._n_pooled * _SCALE_SHARE * within
             defaults["scatter_prior"] = diagonal_matrices(scale) if self.has_matrices else scale
         return self.replace(**defaults).maximize(sums)
 
@@ -220,12 +224,7 @@ class NormalWishart(MultivariateNormal):
             distance, trace = ((own / self.cov).sum(axis=2) for own in (offset**2, scale))
             log_ratio = np.log(self.cov / scale).sum(axis=2)
         of_means = size * (beta / self.beta - 1 - np.log(beta / self.beta)) + beta * distance
-        q, p = wishart_halves(self.dof, size), wishart_halves(dof, size)
-        of_precisions = 2 * (
-            scipy("special").gammaln(p)
-            - scipy("special").gammaln(q)
-            + (q - p) * scipy("special").digamma(q)
-        ).sum(axis=-1)
+        of_precisions = 2 * kl_wishart_dof(self.dof, dof, size)
         of_precisions += dof * (log_ratio + size * np.log(self.dof)) + trace - size * self.dof
         states = slice(1 if self.covariance == "tied" else None)
         return -(of_means.sum(axis=1) + of_precisions[:, states].sum(axis=1)) / 2  # type: ignore[no-any-return]

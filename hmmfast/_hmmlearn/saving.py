@@ -46,6 +46,7 @@ _MODULES = {
     "VariationalCategoricalHMM": "categorical",
     "VariationalGaussianHMM": "variational_gaussian",
 }
+#: Working values of the first release, which are kept but not used.
 _PRIVATE = {"variance_floor": "_variance_floor", "default_covars_prior": "_default_covars_prior"}
 
 

@@ -17,7 +17,7 @@ from hmmfast.emissions._family import scipy
 #: Up to this many rows are all clustered, which gives hmmlearn's clusters.
 _ALL_ROWS = 10_000
 _SAMPLE_ROWS = 4_000
-_SAMPLE_ROWS_A_CLUSTER = 100
+_ROWS_PER_CLUSTER = 100
 _REFILLS = 10
 
 
@@ -90,7 +90,7 @@ def _rows_to_cluster(
     batch: Batch, n_clusters: int, random_state: Any, missing: bool
 ) -> NDArray[Any]:
     """Every row, or of many a random sample: clustering them all can cost as much as EM."""
-    size = max(_SAMPLE_ROWS, min(_SAMPLE_ROWS_A_CLUSTER * n_clusters, _ALL_ROWS), 10 * n_clusters)
+    size = max(_SAMPLE_ROWS, min(_ROWS_PER_CLUSTER * n_clusters, _ALL_ROWS), 10 * n_clusters)
 
     def chosen(n_rows: int) -> NDArray[np.int64]:
         if n_rows <= max(_ALL_ROWS, size):

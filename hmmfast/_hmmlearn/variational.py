@@ -154,11 +154,8 @@ class VariationalBaseHMM(AbstractHMM):
 
     def _given_prior(self, name: str, default: ArrayLike, shape: tuple[int, ...]) -> Floats:
         given = getattr(self, name)
-        prior = (
-            priors.per_feature(name, default if given is None else given, shape)[0]
-            if shape
-            else broadcast(name, default if given is None else given, ())
-        )
+        values = default if given is None else given
+        prior = priors.per_feature(name, values, shape)[0] if shape else broadcast(name, values, ())
         if name.endswith("prob_prior") or name in ("transmat_prior", "beta_prior"):
             require(f"{name}_", prior, prior > 0, "above 0")
         return prior

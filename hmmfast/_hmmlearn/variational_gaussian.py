@@ -145,9 +145,8 @@ class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
                 return self._posterior_and_prior(stem, above, **axes)
             shape = tuple(axes.values())
             is_open = default is None and getattr(self, f"{stem}prior") is None
-            return np.full(shape, np.nan), None if is_open else self._given_prior(
-                f"{stem}prior", default, shape
-            )
+            prior = None if is_open else self._given_prior(f"{stem}prior", default, shape)
+            return np.full(shape, np.nan), prior
 
         padding = MIN_COVAR * np.eye(size) if has_matrices(kind) else MIN_COVAR
         mean, mean_prior = pair("m", "means_", None, None, n_components=n_states, n_features=size)
