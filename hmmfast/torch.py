@@ -50,7 +50,7 @@ def _last_rows(probs: Array, batch: Batch) -> Array:
     return np.asarray(probs[batch.lengths.cumsum()[ending] - 1].sum(axis=0))
 
 
-def _require_cpu(tensors: dict[str, Any]) -> None:
+def _require_cpu(**tensors: Any) -> None:
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
@@ -164,9 +164,10 @@ def score(
         sequence gets ``-inf``, and adds nothing to any gradient.
     """
     weights = {"log_start": log_start, "log_trans": log_trans, "log_emit": log_emit}
-    weights |= {} if log_end is None else {"log_end": log_end}
+    if log_end is not None:
+        weights["log_end"] = log_end
     layout = {"lengths": _as_tensor(lengths), "emit_index": _as_tensor(emit_index)}
-    _require_cpu(weights | {name: own for name, own in layout.items() if own is not None})
+    _require_cpu(**weights, **{name: own for name, own in layout.items() if own is not None})
     return _apply(_Score, *layout.values(), *weights.values())
 
 
@@ -242,20 +243,17 @@ def ctc_loss(
     """
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    tensors = {
-        "log_probs": log_probs,
-        "targets": targets,
-        "input_lengths": _as_tensor(input_lengths),
-        "target_lengths": _as_tensor(target_lengths),
-    }
-    _require_cpu(tensors)
+    n_frames, n_labels = _as_tensor(input_lengths), _as_tensor(target_lengths)
+    _require_cpu(
+        log_probs=log_probs, targets=targets, input_lengths=n_frames, target_lengths=n_labels
+    )
     if log_probs.ndim not in (2, 3) or not log_probs.is_floating_point():
         raise ValueError(
             f"log_probs must be floats of shape (T, N, V) or (T, V), not {log_probs.dtype} of "
             f"shape {tuple(log_probs.shape)}"
         )
     is_batch = log_probs.ndim == 3
-    n_frames, n_labels = (tensors[name].reshape(-1) for name in list(tensors)[2:])
+    n_frames, n_labels = n_frames.reshape(-1), n_labels.reshape(-1)
     losses, _ = _apply(
         _Alignments,
         log_probs if is_batch else log_probs[:, None],

@@ -52,9 +52,8 @@ def training_parts(data: Any, model: Any, states: Any, weights: ArrayLike | None
     if weights is not None:
         stops = np.cumsum([own.n_items for own in surveys])
         shares = np.split(checked_weights(weights, np.ones(stops[-1], np.int64)), stops[:-1])
-    frozen, labels = delayed(frozen_model(model)), [None] * n
-    if states is not None:
-        labels = states.to_delayed()
+    frozen = delayed(frozen_model(model))
+    labels = [None] * n if states is None else states.to_delayed()
     parts = [
         delayed(_training_part)(items, number, frozen, n_states, labels[number], shares[number])
         for number, items in enumerate(partitions)

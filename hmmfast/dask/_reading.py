@@ -48,17 +48,14 @@ def coders(model: Any, n_columns: int) -> list[Coder | None]:
     if not isinstance(model, HMM):
         return [None] * n_columns
     found: list[Coder | None] = []
+    n_chain_inputs = len(model._chain_inputs())
     for member in (members := model._members()):
         own = layout.symbols_of(member)
         coder = None if own is None else Coder(own, partial(inputs.encode, symbols=own), np.nan)
         n_inputs = len(member.family.input_columns())
-        n_own = (
-            n_columns - n_inputs - len(model._chain_inputs())
-            if len(members) == 1
-            else member.n_columns
-        )
+        n_own = n_columns - n_inputs - n_chain_inputs if len(members) == 1 else member.n_columns
         found += [coder] * n_own + [None] * n_inputs
-    return found + [None] * len(model._chain_inputs())
+    return found + [None] * n_chain_inputs
 
 
 def reads_times(model: Any) -> bool:
@@ -82,12 +79,8 @@ def _named(model: HMM, members: list[Member], names: list[Any], columns: Columns
             )
         return members
     (member,) = members
-    free = [
-        name
-        for name in names
-        if name not in (*member.family.input_columns(), *model._chain_inputs())
-    ]
-    chosen = _chosen(member.columns, columns, free)
+    taken = (*member.family.input_columns(), *model._chain_inputs())
+    chosen = _chosen(member.columns, columns, [name for name in names if name not in taken])
     return [member._replace(columns=tuple(chosen), n_columns=len(chosen))]
 
 

@@ -127,7 +127,11 @@ def _for_scoring(model: Any) -> Frozen:
 
 
 class _Job(Graph):
-    """The stages that bring each sequence into one partition, as `whole` or among `strays`."""
+    """The stages that bring each sequence into one partition.
+
+    `whole` has the sequences that lay in one already, `strays` those that have been moved, and
+    `totals` each sequence's number of rows, by name.
+    """
 
     def __init__(self, data: Any, sequence_column: Hashable, reading: Reading) -> None:
         sequences = data[[sequence_column]]
@@ -222,12 +226,8 @@ def _grouped(runs: Runs, totals: Any, features: list[Any]) -> tuple[Runs, Array,
     codes, owners = pd.factorize(runs.owners)
     order = codes.argsort(kind="stable")
     runs, heads = runs.take(order), codes[order].searchsorted(np.arange(len(owners)))
-    lengths = totals.to_numpy()[owners, 0]
-    return (
-        runs,
-        owners,
-        Part(runs.rows, lengths, runs.firsts[heads], totals.index[owners], features),
-    )
+    lengths, names = totals.to_numpy()[owners, 0], totals.index[owners]
+    return runs, owners, Part(runs.rows, lengths, runs.firsts[heads], names, features)
 
 
 def _training_part(

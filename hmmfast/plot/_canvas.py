@@ -8,6 +8,7 @@ from matplotlib import colormaps, rcParams
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator
 
 from hmmfast._inference.batch import Array
 from hmmfast._model.summary import printable
@@ -73,9 +74,19 @@ def label(ax: Axes, *, x: object = None, y: object = None, title: str = "") -> N
         ax.set_title(printable(title, 160), loc="left", fontsize="medium", **LITERAL)
 
 
+def sentences(*remarks: str) -> str:
+    """Those that are not empty, as one title."""
+    return ". ".join(filter(None, remarks))
+
+
 def name_ticks(axis: Any, places: Any, names: Sequence[Any]) -> None:
     """Put symbols along an axis."""
     axis.set_ticks(places, [printable(name, 20) for name in names], **LITERAL)
+
+
+def whole_ticks(axis: Any) -> None:
+    """Put ticks at whole numbers only."""
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
 
 
 def foremost(weights: Floats) -> Array:

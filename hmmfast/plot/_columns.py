@@ -1,6 +1,6 @@
-"""The observed columns of any estimator's data, and each state's part in them in words."""
+"""The observed columns of any estimator's data, and the legends' words for what a state emits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +20,9 @@ NO_DISTRIBUTION = "This picture needs distribution functions: each family must d
 
 
 class Column(NamedTuple):
-    """One that is observed."""
+    """A column of observations."""
 
-    #: What `columns` calls it, and what its axis does.
+    #: What the argument `columns` calls it, and what a picture calls it.
     key: Any
     name: str
     #: In the order of the batch, with NaN where it is missing. Symbols are their indices.
@@ -41,6 +41,11 @@ class Column(NamedTuple):
     @property
     def is_angle(self) -> bool:
         return self.family is not None and self.family.support == ANGLES
+
+    @property
+    def label(self) -> str:
+        """For an axis of its values."""
+        return f"{self.name} (radians)" if self.is_angle else self.name
 
     @property
     def is_skewed(self) -> bool:
@@ -131,7 +136,7 @@ def _symbols(family: Any) -> Sequence[Any] | None:
     return range(2) if family.support.is_whole and family.support.most == 1 else None
 
 
-def described(column: Column, states: Array, weights: Any) -> list[str]:
+def described(column: Column, states: Array, weights: Callable[[int], Array]) -> list[str]:
     """What these states emit: by the model, or else by the rows, weighted by `weights(state)`."""
     family, place, moments = column.family, column.place, None
     if isinstance(family, Categorical):

@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from hmmfast._inference.batch import Array, Batch
@@ -50,7 +49,7 @@ def densities(
     X, lengths
         As for the model's `predict`.
     columns : list, optional
-        The names or numbers of the columns, which get a panel each. By default, the first six.
+        Names, or numbers if `X` has none. Each gets a panel. By default, the first six.
     ax : Axes, array of Axes or Figure, optional
         One for each panel, or a figure to make them in. By default, a new figure of pyplot's.
 
@@ -76,9 +75,9 @@ def densities(
         draw = _symbols if column.symbols is not None else _counts if column.is_whole else _reals
         own_remark = draw(panel, column, y[y == y], cdf, named, colours)
         averaged = "Averaged over the rows" if _varies(column.family) else ""
-        _canvas.label(panel, title=". ".join(filter(None, [remark, averaged, own_remark])))
-        _canvas.label(panel, x=column.name + (" (radians)" if column.is_angle else ""))
-        words = _columns.described(column, named, mixtures.smoothed.T.__getitem__)
+        _canvas.label(panel, title=_canvas.sentences(remark, averaged, own_remark))
+        _canvas.label(panel, x=column.label)
+        words = _columns.described(column, named, lambda k: mixtures.smoothed[:, k])
         texts = [
             f"State {k}: {text}, weight {_canvas.percent(shares[k])}"
             for k, text in zip(named, words, strict=True)
@@ -154,11 +153,8 @@ def _span(y: Floats) -> tuple[float, float, str]:
     low, high = np.quantile(y, [0.005, 0.995], method="nearest")
     inside = y[(y >= low - (high - low) / 3) & (y <= high + (high - low) / 3)] if high > low else y
     n_beyond = len(y) - len(inside)
-    return (
-        inside.min(),
-        inside.max(),
-        f"Beyond the axis: {n_beyond:,} of {len(y):,}" * (n_beyond > 0),
-    )
+    remark = f"Beyond the axis: {n_beyond:,} of {len(y):,}" if n_beyond else ""
+    return inside.min(), inside.max(), remark
 
 
 def _curves(
@@ -188,7 +184,7 @@ def _reals(ax: Axes, column: Column, y: Floats, cdf: Cdf, named: Array, colours:
         remarks.append(beyond)
     if low == high:
         low, high = low - max(abs(low), 1) / 2, high + max(abs(low), 1) / 2
-    n_bars = int(np.clip(1.5 * len(y) ** 0.5, 8, _MAX_BARS // (1 + column.is_angle)))
+    n_bars = int(np.clip(1.5 * len(y) ** 0.5, 8, _MAX_BARS // 2 if column.is_angle else _MAX_BARS))
     edges = np.linspace(low, high, n_bars * _POINTS_PER_BAR + 1)
     bars = edges[::_POINTS_PER_BAR]
     heights = np.histogram(y, bars)[0] / n_rows / np.diff(bars)
@@ -202,7 +198,7 @@ def _reals(ax: Axes, column: Column, y: Floats, cdf: Cdf, named: Array, colours:
     if tallest > 0:
         ax.set_ylim(0, 1.15 * tallest)
     _canvas.label(ax, y="density of log10" if in_logs else "density")
-    return ". ".join(filter(None, remarks))
+    return _canvas.sentences(*remarks)
 
 
 def _counts(ax: Axes, column: Column, y: Floats, cdf: Cdf, named: Array, colours: Floats) -> str:
@@ -212,7 +208,7 @@ def _counts(ax: Axes, column: Column, y: Floats, cdf: Cdf, named: Array, colours
     middles = lasts[1:] - (width - 1) / 2
     ax.bar(middles, np.histogram(y, lasts + 0.5)[0] / len(y), 0.9 * width, color=[_canvas.PALE])
     _curves(ax, middles, np.diff(cdf(lasts), axis=0), named, colours, marker="o", markersize=3)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    _canvas.whole_ticks(ax.xaxis)
     _canvas.label(ax, y="probability" + (f" per {width:,.0f} values" if width > 1 else ""))
     return remark
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
@@ -92,7 +91,7 @@ def residuals(
         _autocorrelations(third, z, line.firsts, has_band=kind == "forecast")
         prefix = "randomised " if column.is_whole else ""
         name = f"{column.name}: {prefix}{kind} residuals"
-        _canvas.label(first, title=". ".join(filter(None, [name, *remarks])))
+        _canvas.label(first, title=_canvas.sentences(name, *remarks))
         remarks = []
     return _canvas.returned(axes)
 
@@ -157,4 +156,4 @@ def _autocorrelations(ax: Axes, z: Floats, firsts: Array, *, has_band: bool) -> 
         ax.fill_between(x, -band, band, facecolor=_canvas.PALE, linewidth=0, zorder=0)
     reach = 1.1 * max(np.abs(values).max(), 1.5 * band.max())
     ax.set_ylim(-reach, reach)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    _canvas.whole_ticks(ax.xaxis)

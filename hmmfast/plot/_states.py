@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from hmmfast._inference.batch import Array
@@ -50,7 +49,7 @@ def states(
         A column of `X`, or a number or date per row. By default the time column of `Rates`, a
         pandas index other than 0, 1, 2, …, or else the step.
     columns : list, optional
-        The names or numbers of the columns, which get a panel each. By default, the first six.
+        Names, or numbers if `X` has none. Each gets a panel. By default, the first six.
     ax : Axes, array of Axes or Figure, optional
         One for each panel, or a figure to make them in. By default, a new figure of pyplot's.
 
@@ -79,9 +78,10 @@ def draw(
         _observations(panel, line, column, own, colours)
         _shade(panel, *shading, colours)
         line.draw_axis(panel, is_named=panel is axes[-1, 0])
+        words = _columns.described(column, named, lambda k: path == k)
         texts = [
             f"State {k}: {text}, {_canvas.percent(shares[k])} of steps"
-            for k, text in zip(named, _columns.described(column, named, path.__eq__), strict=True)
+            for k, text in zip(named, words, strict=True)
         ]
         _canvas.legend(panel, [Patch(color=colours[k]) for k in named], texts, title)
     remarks = [line.remark, remark]
@@ -89,7 +89,7 @@ def draw(
         remarks.append(_canvas.THINNED)
     if len(shading[1]) > 1:
         remarks.append(f"Strip: shares of each {len(own) / _STRETCHES:,.0f} steps")
-    _canvas.label(axes[0, 0], title=". ".join(filter(None, remarks)))
+    _canvas.label(axes[0, 0], title=_canvas.sentences(*remarks))
     return _canvas.returned(axes)
 
 
@@ -126,7 +126,7 @@ def _shade(ax: Axes, edges: Floats, grid: Array, colours: Floats) -> None:
 
 def _observations(ax: Axes, line: Timeline, column: Column, path: Array, colours: Floats) -> None:
     x, y, symbols = line.times.values, column.values[line.rows], column.symbols
-    _canvas.label(ax, y=column.name + (" (radians)" if column.is_angle else ""))
+    _canvas.label(ax, y=column.label)
     if symbols is not None and len(symbols) <= _MAX_SYMBOLS:
         _canvas.name_ticks(ax.yaxis, range(len(symbols)), symbols)
         ax.set_ylim(-0.6, len(symbols) - 0.4)
@@ -138,7 +138,7 @@ def _observations(ax: Axes, line: Timeline, column: Column, path: Array, colours
         places = np.linspace(0, len(symbols) - 1, 10).astype(int)
         _canvas.name_ticks(ax.yaxis, places, [symbols[n] for n in places])
     elif column.is_whole:
-        ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        _canvas.whole_ticks(ax.yaxis)
     elif column.is_skewed and (y == 0).any():
         ax.set_yscale("symlog", linthresh=_decade_below(column.values), linscale=0.5)
     elif column.is_skewed:

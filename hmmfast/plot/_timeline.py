@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import MaxNLocator
 
 from hmmfast._inference.batch import Array, Batch
 from hmmfast._model import inputs
@@ -57,7 +56,7 @@ class Timeline(NamedTuple):
             formatter = dates.ConciseDateFormatter(locator, times.zone)  # type: ignore[no-untyped-call]
             ax.xaxis.set_major_formatter(formatter)
         elif (times.values % 1 == 0).all():
-            ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+            _canvas.whole_ticks(ax.xaxis)
         ax.set_xlim(edges[0], edges[-1])
         if 0 < len(self.firsts) < _MAX_BORDERS:
             borders = LineCollection(

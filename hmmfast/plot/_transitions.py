@@ -111,7 +111,8 @@ def _moves(ax: Axes, x: Floats, probs: Floats, observed: Floats) -> None:
 
 
 def _stays(chain: Durations, ax: Any) -> Any:
-    named, colours = _canvas.foremost(chain.mean_stays()[0]), _canvas.colours(chain.n_states)
+    means = chain.mean_stays()[0]
+    named, colours = _canvas.foremost(means), _canvas.colours(chain.n_states)
     draws = np.arange(MAX_STAY, dtype=np.float64)
     with np.errstate(all="ignore"):
         probs = np.nan_to_num(np.exp(chain._family().log_density(draws[:, None, None])[..., 0]))
@@ -121,9 +122,8 @@ def _stays(chain: Durations, ax: Any) -> Any:
         style = {"color": colours[k], "marker": "o" if longest <= 80 else "", "markersize": 4}
         lines += panel.plot(draws[:longest] + 1, probs[:longest, k], **style)
     panel.set_ylim(bottom=0)
-    panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    _canvas.whole_ticks(panel.xaxis)
     _canvas.label(panel, x="length of a stay (steps)", y="probability")
-    means = chain.mean_stays()[0]
     texts = [f"State {k}: mean {_canvas.figure_of(means[k])} steps" for k in named]
     title = f"The {len(named)} longest of {len(means):,}" if len(named) < len(means) else None
     _canvas.legend(panel, lines, texts, title)
@@ -151,7 +151,9 @@ def _matrix(matrix: Any, ax: Any) -> Any:
             MaxNLocator(_MAX_ANNOTATED if is_annotated else 6, integer=True, min_n_ticks=1)
         )
     panel.grid(False)
-    title = "Transition probabilities" + (f": the largest of each {size} × {size}" * (size > 1))
+    title = "Transition probabilities"
+    if size > 1:
+        title += f": the largest of each {size} × {size}"
     _canvas.label(panel, x="to state", y="from state", title=title)
     if not is_annotated:
         panel.figure.colorbar(image, ax=panel, shrink=0.8)

@@ -17,7 +17,7 @@ class Counts(NamedTuple):
     words, tags
         Sorted, so that the order of the corpus makes no difference.
     contexts
-        A row (word, tag, tag before, tag after, count) for each that occurred, in sorted order.
+        One row (word, tag, tag before, tag after, count) per context seen, in sorted order.
         Words and tags are places in their lists, and tag `len(tags)` is the sentence's boundary.
     """
 

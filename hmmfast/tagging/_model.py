@@ -80,7 +80,7 @@ class Model:
 
         def levels(neighbour: Integers, opposite: Integers) -> list[Level]:
             edge = opposite == boundary  # the boundary's own neighbours
-            # A shape counts each of its words once a neighbour, so that rare words dominate.
+            # A shape counts each of its words once per neighbour, so that rare words dominate.
             linked, linked_tag = np.divmod(np.unique(entry * width + neighbour), width)
             return [
                 Level(
