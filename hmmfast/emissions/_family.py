@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, check_integer
-from hmmfast._parts.domains import REAL, Interval, Mask
-from hmmfast._parts.part import Indices, Part
+from hmmfast._parts.domains import REAL, Mask
+from hmmfast._parts.part import Indices
 from hmmfast.emissions import _numerical, _tails
+from hmmfast.emissions._columns import ColumnReader
 from hmmfast.emissions._sample import Sample
-from hmmfast.emissions._terms import Called, Form, Place, Tabulated
+from hmmfast.emissions._shapes import ParameterShapes
+from hmmfast.emissions._terms import Called, Form, Tabulated
 
 #: The share of the whole data's value in a start's probabilities and rates, so that none is zero.
 _BLEND = 0.05
@@ -47,7 +49,7 @@ def mixed(probs: Floats, values: Floats) -> Floats:
     return sums
 
 
-class Family(Part):
+class Family(ParameterShapes, ColumnReader):
     """P(observation given state). Derive from it to define a family of your own.
 
     Declare the parameters, and write `log_density` in NumPy. With `distribution` too, a model can
@@ -73,8 +75,6 @@ class Family(Part):
 
     __module__ = PUBLIC
 
-    #: The values that an observation may take.
-    support: Interval = REAL
     #: The constructor's arguments other than the parameters and `shared`.
     options: ClassVar[tuple[str, ...]] = ()
     #: The parameters that have collapsed when they reach their limits.
@@ -83,13 +83,10 @@ class Family(Part):
     n_starting_steps: ClassVar[int] = 1
     #: Whether its observations may be text.
     takes_symbols = False
-    skip = 0
-    #: How many earlier rows an observation depends on.
-    lags = 0
+    #: Whether a state has components, which a search has to arrange too.
+    has_components = False
 
     # What a model sets in its own copy. See `Sample`.
-    place: Place
-    missing_advice = ""
     data_unit: Any = None
     variance_floor: Any = None
     n_distinct: Any = None
@@ -236,84 +233,7 @@ class Family(Part):
         at = self.indexed((0, states, None)).with_inputs(raw[:, self.place.n_columns :])
         return np.reshape(at.distribution().rvs(random_state=rng), (len(states), -1))
 
-    # Shapes
-
-    def axes(self, name: str) -> tuple[str, ...]:
-        """A parameter's axes after those of the model and the state."""
-        return self.declared[name].axes
-
-    def size_of(self, axis: str) -> int:
-        """The length of an axis that a parameter declares."""
-        return self.place.n_columns
-
-    def n_given_columns(self) -> int:
-        """The number of columns that the given values imply."""
-        sizes = [
-            np.shape(values)[-1]
-            for name, values in self.values().items()
-            if np.ndim(values) == 2 - (name in self.shared)
-        ]
-        return max(sizes, default=1)
-
-    def common_axes(self, name: str) -> tuple[int, ...]:
-        """The axes of an (M, K, ...) parameter along which it has one value."""
-        return (1,) if name in self.shared else ()
-
-    def _shapes(self, name: str) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
-        """A parameter's whole shape; that with 1 for its common axes; and as users see it."""
-        axes, common = ("model", "state", *self.axes(name)), self.common_axes(name)
-        whole = (1, self.place.n_states, *map(self.size_of, axes[2:]))
-        distinct = tuple(1 if n in common else size for n, size in enumerate(whole))
-        hidden = {0, *common, *(n for n, a in enumerate(axes) if a == "column" and whole[n] == 1)}
-        return whole, distinct, tuple(size for n, size in enumerate(whole) if n not in hidden)
-
-    def placed(self, place: Place, prefix: str = "") -> Self:
-        """One model's copy, with checked (1, K, ...) parameters that are NaN where not given."""
-        new, values = self.replace(place=place), {}
-        for name, given in self.values().items():
-            whole, distinct, shown = new._shapes(name)
-            try:
-                array = np.array(np.nan if given is None else given, dtype=np.float64)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"{prefix}{name} must hold real numbers: {error}") from None
-            if array.ndim and array.shape not in (shown, (*shown, 1)):
-                raise ValueError(f"{prefix}{name} must have shape {shown}, not {array.shape}")
-            array = new.domain(name).tidied(array)
-            values[name] = np.full(whole, array.reshape(distinct) if array.ndim else array)
-            if given is not None:
-                new.domain(name).check(prefix + name, np.full(shown, np.resize(array, shown)))
-        return new.replace(**values)
-
-    def _shown(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
-        _, distinct, shown = self._shapes(name)
-        return values[(slice(None), *map(slice, distinct[1:]))].reshape(-1, *shown)
-
-    def exported(self) -> dict[str, Floats]:
-        """The parameters as users see them, after the axis of models."""
-        return {name: self._shown(name, values) for name, values in self.values().items()}
-
-    def count_free(self) -> int:
-        """The number of parameters that training would estimate, from these starting values."""
-        count = 0
-        for name, values in self.values().items():
-            is_free = np.broadcast_to(np.logical_not(self.held.get(name, False)), values.shape)
-            count += self.domain(name).count(self._shown(name, values), self._shown(name, is_free))
-        return count
-
-    def indexed(self, index: Any) -> Self:
-        """With this index applied to every parameter."""
-        return self.replace(**{name: values[index] for name, values in self.values().items()})
-
-    def pooled(self, name: str, sums: Floats) -> Floats:
-        """Sums, added up over whatever shares the parameter."""
-        axes = self.common_axes(name)
-        return np.add.reduce(sums, axes, keepdims=True) if axes else sums
-
-    # Columns
-
-    def input_columns(self) -> tuple[str, ...]:
-        """The columns of a table that it reads beside the observations."""
-        return ()
+    # Terms
 
     def survey(self, block: NDArray[Any]) -> list[float]:
         """Statistics of some rows, such as the largest. `surveyed` gets their maxima over all."""
@@ -336,32 +256,9 @@ class Family(Part):
         )
         return self.replace(place=self.place._replace(largest=int(largest) if fits else None))
 
-    @property
-    def columns(self) -> slice:
-        """Its columns of the design, which are those that it reads unless it `has_design`."""
-        return slice(self.place.first_column, self.place.first_column + self.width)
-
-    @property
-    def width(self) -> int:
-        return self.place.n_columns + len(self.input_columns())
-
-    @property
-    def has_design(self) -> bool:
-        """Whether the kernels read other values than the caller's."""
-        return self.skip > 0
-
-    def design(self, raw: Floats, steps: Indices, out: Floats) -> None:
-        """Write its columns of the design, from those that it reads and each row's step."""
-        out[:] = raw
-        out[steps < self.skip, : self.place.n_columns] = np.nan
-
-    def excludes_raw(self, raw: NDArray[Any]) -> tuple[Mask, str]:
-        """`excludes`, for the columns that it reads."""
-        return self.excludes(raw)
-
-    def observations(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """The (n, D) observations among its columns of the design."""
-        return rows[:, : self.place.n_columns]
+    def surveyed(self, survey: Floats) -> Self:
+        """With the options that follow from the training data."""
+        return self
 
     @property
     def memory(self) -> int:
@@ -376,22 +273,6 @@ class Family(Part):
     def for_labels(self) -> Self:
         """With terms that have one state for each label."""
         return self
-
-    def surveyed(self, survey: Floats) -> Self:
-        """With the options that follow from the training data."""
-        return self
-
-    def excludes(self, block: NDArray[Any]) -> tuple[Mask, str]:
-        """Which entries of its columns it can't emit, and the rule that those break."""
-        is_bad = self.support.excludes(block)
-        if self.place.missing:
-            is_bad &= block == block
-        kind = "Counts" if self.support.is_whole else "Observations"
-        return is_bad, f"{kind} must be {self.support.description}"
-
-    def advice(self, value: float) -> str:
-        """What to add to the message that refuses a value."""
-        return self.missing_advice if value != value and not self.place.missing else ""
 
     def compiled(self) -> list[Term]:
         """The kernels' terms."""
@@ -428,9 +309,6 @@ class Family(Part):
     def priors(self) -> list[Any]:
         """The arrays of its prior, with the axes of the parameters."""
         return []
-
-    #: Whether a state has components, which a search has to arrange too.
-    has_components = False
 
     def with_pseudo_counts(self, row_weight: float) -> Self:
         """With the default prior, on what has not been given."""
