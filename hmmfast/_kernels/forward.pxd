@@ -160,7 +160,7 @@ cdef inline void_apart sweep(
     cdef ivec trust = to_integer(where(cursor.has_tiny, splat(0), splat(1)))
     cdef mask padding = at_most(splat(job.n_states - (width - 1) * LANES), lane_numbers())
     cdef mask drifted
-    cdef vec gain = splat(0), lowest, shift
+    cdef vec gain = splat(0), lowest, all_but_last, shift
     cdef vec move_shift = splat(job.move_shift)
     cdef vec drift = splat(INFINITY if job.is_literal else DRIFT)
     cdef vec* emission
@@ -202,9 +202,6 @@ cdef inline void_apart sweep(
         if predicted != NULL:
             copy(predicted + t * row, prior, row)
             work.levels[t] = cursor.level + gain
-        if Ring is Scaled and solo:  # keep the spare lanes clear of the check; their emissions are zero
-            mass = choose(padding, one(ring), load(ring, prior + width - 1, width))
-            store(ring, prior + width - 1, width, mass)
 
         rescales = Ring is Scaled and (first + t) & (period - 1) == 0
         if Ring is not MaxPlus and shifted:
@@ -214,10 +211,12 @@ cdef inline void_apart sweep(
         shift, lowest = inverse_power_of(cursor.peak), cursor.lowest
         for j in range(0 if fused else width):
             if Ring is Scaled:
-                lowest = lower(lowest, prior[j], trust)
+                all_but_last, lowest = lowest, lower(lowest, prior[j], trust)
             if rescales:
                 emission[j] *= shift
             absorb(ring, prior + j, emission + j, alpha + j, width)
+        if Ring is Scaled and solo:  # the spare lanes' zeros are not for the check
+            lowest = where(padding, all_but_last, lowest)
         # The start is a prior too, but only log alpha or log beta would show that it was flushed.
         if Ring is Scaled and (first + t > 0 or job.task == FORWARD or job.task == BACKWARD):
             if first + t >= shortest:
