@@ -17,9 +17,12 @@ from hmmfast._kernels.semiring cimport (
     zero_planes,
 )
 from hmmfast._kernels.stays cimport select_stays
-from hmmfast._kernels.transitions cimport DENSE, JUMPS, STEPWISE, Column, column_of
+from hmmfast._kernels.transitions cimport (
+    DENSE, JUMPS, SPARSE, STEPWISE, Column, Matrix, SparseSolo, column_of, term,
+)
 from hmmfast._kernels.vec cimport (
-    LANES, at_most, fill, in_lane, less, load_strided, mask, splat, total, vec, void_apart, where,
+    LANES, at_most, fill, in_lane, less, load_strided, mask, splat, total, vec, vecs_for,
+    void_apart, where,
 )
 
 
@@ -71,6 +74,26 @@ cdef inline void add_each_transition(
                 joint = times(ring, load(ring, alpha + t * row + i, n), joint)
                 expected += to_probability(ring, joint)
             counts[entry] += total(expected)
+
+
+cdef inline void add_sparse_solo(
+    Ring* ring, const Job* job, const vec* alpha, const vec* w, Py_ssize_t n_steps, double* counts
+) noexcept nogil:
+    """`add_each_transition` for a solo block as it lies, by the terms of the pass back."""
+    cdef const Matrix* matrix = &job.backward
+    cdef Py_ssize_t width = vecs_for(job.n_states), row = width * planes(ring), s, k, t, u
+    cdef Number joint
+    cdef vec expected
+    for s in range(width):
+        for k in range(matrix.slices[s], matrix.slices[s + 1]):
+            expected = splat(0)
+            for t in range(n_steps):
+                joint = term(ring, <SparseSolo*>NULL, matrix, 0, w + t * row, width, s, 0, k)
+                joint = times(ring, load(ring, alpha + t * row + s, width), joint)
+                expected += to_probability(ring, joint)
+            for u in range(LANES):
+                if matrix.entries[k * LANES + u] >= 0:
+                    counts[matrix.entries[k * LANES + u]] += in_lane(expected, u)
 
 
 cdef inline void write_each_move(
@@ -142,6 +165,11 @@ cdef inline void_apart add_counts(
             &job.family, &window, work.scratch, gamma, transitions + job.n_transitions
         )
 
+    if pack.solo and job.forward.structure == SPARSE and n > LANES and not job.backward.n_hubs:
+        add_sparse_solo(
+            ring, job, work.filtered + kept, work.emissions + kept + row, n_steps, transitions
+        )
+        return
     zero_planes(ring, padding)
     cdef const vec* alpha = by_lanes(
         pack, work.filtered + kept, n_steps, n, planes(ring), padding, work.spare[0]

@@ -10,8 +10,12 @@ from hmmfast._kernels.call cimport RUNNING, allocate, goes_on
 from hmmfast._kernels.job cimport BACKWARD, DECODE, FORWARD, SAMPLE, SMOOTH, Job, Weights
 from hmmfast._kernels.jumps cimport Jumps
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Scaled, Wide, encode, planes
-from hmmfast._kernels.transitions cimport DENSE, JUMPS, SPARSE, STEPWISE, Matrix
-from hmmfast._kernels.vec cimport LANES, any_lane, fill, in_lane, load_strided, splat, vec, vecs_for
+from hmmfast._kernels.transitions cimport (
+    ADJACENT, DENSE, IDENTICAL, JUMPS, SCATTERED, SPARSE, STEPWISE, Matrix,
+)
+from hmmfast._kernels.vec cimport (
+    LANES, any_lane, fill, in_lane, load_strided, splat, vec, vecs_for, void_apart,
+)
 
 
 cdef struct Entries:
@@ -136,20 +140,20 @@ cdef inline void prepare_dense(
     encode_in_place(ring, job, job.chain.trans.is_log, job.move_shift, terms, size)
 
 
-cdef inline bint align_padding(
-    int32_t* sources, const Py_ssize_t* places, Py_ssize_t n_states
+cdef inline bint space_evenly(
+    int32_t* sources, const Py_ssize_t* places, Py_ssize_t n_states, Py_ssize_t step
 ) noexcept nogil:
-    """If a term's real sources are neighbours, give its padding the sources in between."""
+    """If a term's real sources are `step` apart, give its padding the sources in between."""
     cdef Py_ssize_t origin = -LANES, u
     for u in range(LANES):
         if places[u] >= 0:
-            if origin != -LANES and origin != sources[u] - u:
+            if origin != -LANES and origin != sources[u] - u * step:
                 return False
-            origin = sources[u] - u
-    if origin < 0 or origin + LANES > n_states:
+            origin = sources[u] - u * step
+    if origin < 0 or origin + (LANES - 1) * step >= n_states:
         return False
     for u in range(LANES):
-        sources[u] = origin + u
+        sources[u] = origin + u * step
     return True
 
 
@@ -162,21 +166,19 @@ cdef inline void find_bands(const Matrix* matrix, Py_ssize_t width, int32_t* ban
         is_band = n_terms <= 3
         goes_on_next = s + 1 < width and matrix.slices[s + 2] - matrix.slices[s + 1] == n_terms
         for k in range(matrix.slices[s], matrix.slices[s + 1]):
-            is_band = is_band and matrix.consecutive[k]
+            is_band = is_band and matrix.spacings[k] == ADJACENT
             goes_on_next = goes_on_next and (
                 matrix.sources[(k + n_terms) * LANES] == matrix.sources[k * LANES] + LANES
             )
         bands[s] = is_band * (1 + (bands[s + 1] if goes_on_next else 0))
 
 
-cdef inline void lay_slices(
-    Ring* ring, Job* job, Entries entries, bint transposed, const int32_t* renamed,
-    Py_ssize_t n_outputs, Matrix* matrix
+cdef inline void_apart lay_slices(
+    Ring* ring, Job* job, Entries entries, const int32_t* inputs, const int32_t* outputs,
+    Py_ssize_t n_outputs, bint pads_first, Matrix* matrix
 ) noexcept nogil:
-    """`renamed`, if given, has each output's place in this matrix, or -1 to leave it out."""
+    """Each entry has an input and an output, which is -1 to leave it out."""
     cdef Weights weights = job.chain.trans
-    cdef const int32_t* outputs = entries.rows if transposed else entries.columns
-    cdef const int32_t* inputs = entries.columns if transposed else entries.rows
     cdef Py_ssize_t width = vecs_for(n_outputs), e, j, at
     cdef Py_ssize_t* used = <Py_ssize_t*>allocate(job.call, width * LANES, sizeof(Py_ssize_t))
     cdef Py_ssize_t* slices = <Py_ssize_t*>allocate(job.call, width + 1, sizeof(Py_ssize_t))
@@ -184,24 +186,21 @@ cdef inline void lay_slices(
         return
     memset(used, 0, width * LANES * sizeof(Py_ssize_t))
     for e in range(entries.count):
-        j = renamed[outputs[e]] if renamed else outputs[e]
-        if j >= 0:
-            used[j] += 1
+        if outputs[e] >= 0:
+            used[outputs[e]] += 1
     slices[0] = 0
     for j in range(width):
         slices[j + 1] = slices[j] + 1
         for at in range(j * LANES, (j + 1) * LANES):
             slices[j + 1] = max(slices[j + 1], slices[j] + used[at])
-        # Padding goes to the side of the earlier states, so that in a left-to-right chain the
-        # terms are diagonals, even where only some states have a skip.
         for at in range(j * LANES, (j + 1) * LANES):
-            used[at] = 0 if transposed else slices[j + 1] - slices[j] - used[at]
+            used[at] = slices[j + 1] - slices[j] - used[at] if pads_first else 0
 
     cdef Py_ssize_t size = slices[width]
     cdef vec* terms = <vec*>allocate(job.call, size * planes(ring), sizeof(vec))
     cdef int32_t* sources = <int32_t*>allocate(job.call, size * LANES, sizeof(int32_t))
     cdef Py_ssize_t* places = <Py_ssize_t*>allocate(job.call, size * LANES, sizeof(Py_ssize_t))
-    cdef char* consecutive = <char*>allocate(job.call, size, 1)
+    cdef char* spacings = <char*>allocate(job.call, size, 1)
     cdef int32_t* bands = <int32_t*>allocate(job.call, width, sizeof(int32_t))
     for at in range(size * LANES):
         if at & 0xffff == 0 and not goes_on(job.call, 5e5):
@@ -210,7 +209,7 @@ cdef inline void lay_slices(
     for e in range(entries.count):
         if e & 0xffff == 0 and not goes_on(job.call, 5e5):
             return
-        j = renamed[outputs[e]] if renamed else outputs[e]
+        j = outputs[e]
         if j < 0:
             continue
         at = (slices[j // LANES] + used[j]) * LANES + j % LANES
@@ -218,10 +217,14 @@ cdef inline void lay_slices(
         sources[at], places[at] = inputs[e], entries.places[e] if entries.places else e
         (<double*>terms)[at] = weights.values[places[at]]
     for at in range(size):
-        consecutive[at] = align_padding(sources + at * LANES, places + at * LANES, job.n_states)
+        spacings[at] = SCATTERED
+        if space_evenly(sources + at * LANES, places + at * LANES, job.n_states, 1):
+            spacings[at] = ADJACENT
+        elif space_evenly(sources + at * LANES, places + at * LANES, job.n_states, 0):
+            spacings[at] = IDENTICAL
     matrix.structure, matrix.weights, matrix.plane = SPARSE, terms, size
     matrix.slices, matrix.sources = slices, sources
-    matrix.consecutive, matrix.entries = consecutive, places
+    matrix.spacings, matrix.entries = spacings, places
     matrix.n_states, matrix.n_hubs, matrix.bands = job.n_states, 0, bands
     find_bands(matrix, width, bands)
     encode_in_place(ring, job, weights.is_log, job.move_shift, terms, size)
@@ -232,28 +235,39 @@ cdef inline void prepare_sparse(
 ) noexcept nogil:
     """Where half of the terms would be padding, the hubs are also laid out apart."""
     cdef Py_ssize_t n = job.n_states, n_hubs = 0, e, j
-    lay_slices(ring, job, entries, transposed, NULL, n, matrix)
+    cdef const int32_t* outputs = entries.rows if transposed else entries.columns
+    cdef const int32_t* inputs = entries.columns if transposed else entries.rows
+    # Padding goes to the side of the earlier states, so that in a left-to-right chain the terms
+    # are diagonals, even where only some states have a skip.
+    lay_slices(ring, job, entries, inputs, outputs, n, not transposed, matrix)
     if job.call.status != RUNNING or matrix.plane * LANES < 2 * (entries.count + LANES * LANES):
         return
-    cdef int32_t* places = <int32_t*>allocate(job.call, 3 * n + LANES, sizeof(int32_t))
+    cdef int32_t* lanes = <int32_t*>allocate(job.call, n, sizeof(int32_t))
+    cdef int32_t* hubs = <int32_t*>allocate(job.call, n, sizeof(int32_t))
+    cdef int32_t* places = <int32_t*>allocate(job.call, entries.count, sizeof(int32_t))
     cdef Matrix* parts = <Matrix*>allocate(job.call, 2, sizeof(Matrix))
     if job.call.status != RUNNING:
         return
-    cdef int32_t* hub_places = places + n
-    cdef int32_t* hubs = places + 2 * n
-    memset(places, 0, (3 * n + LANES) * sizeof(int32_t))
+    memset(lanes, 0, n * sizeof(int32_t))
     for e in range(entries.count):
-        places[entries.rows[e] if transposed else entries.columns[e]] += 1
-    for j in range(n):
-        if places[j] > 2 + 2 * entries.count // n:
-            places[j], hub_places[j], hubs[n_hubs] = -1, n_hubs, j
+        lanes[outputs[e]] += 1
+    for j in range(n):  # from the number of its sources, to the lane of a hub's next one
+        if lanes[j] > max(2 + 2 * entries.count // n, <int>LANES):
+            lanes[j], hubs[n_hubs] = n_hubs * LANES, j
             n_hubs += 1
         else:
-            places[j], hub_places[j] = j, -1
-    if n_hubs:
-        lay_slices(ring, job, entries, transposed, places, n, parts)
-        lay_slices(ring, job, entries, transposed, hub_places, n_hubs, parts + 1)
-        matrix.parts, matrix.hubs, matrix.n_hubs = parts, hubs, n_hubs
+            lanes[j] = -1
+    if n_hubs == 0:
+        return
+    for e in range(entries.count):
+        places[e] = outputs[e] if lanes[outputs[e]] < 0 else -1
+    lay_slices(ring, job, entries, inputs, places, n, not transposed, parts)
+    for e in range(entries.count):
+        places[e] = j = lanes[outputs[e]]
+        if j >= 0:
+            lanes[outputs[e]] = (j & -LANES) + (j + 1) % LANES
+    lay_slices(ring, job, entries, inputs, places, n_hubs * LANES, False, parts + 1)
+    matrix.parts, matrix.hubs, matrix.n_hubs = parts, hubs, n_hubs
 
 
 cdef inline Entries find_entries(Job* job) noexcept nogil:

@@ -7,8 +7,8 @@ from libc.stdint cimport int32_t
 
 from hmmfast._kernels.jumps cimport Jumps, propagate_jumps
 from hmmfast._kernels.semiring cimport (
-    MaxPlus, Number, Ring, Scaled, Wide, broadcast, gathered, load, plus, store_prior, tidy, times,
-    zero,
+    MaxPlus, Number, Ring, Scaled, Wide, broadcast, gathered, load, plus, plus_across, store_prior,
+    tidy, times, zero,
 )
 from hmmfast._kernels.vec cimport (
     LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, in_lane, ivec,
@@ -23,6 +23,12 @@ cdef enum Structure:
     STEPWISE                    # one matrix per step
     JUMPS                       # see jumps.pxd
 
+cdef enum Spacing:
+    # Of the sources of a sparse term.
+    SCATTERED
+    ADJACENT                    # as in a band
+    IDENTICAL
+
 cdef struct Matrix:
     Structure structure
     Py_ssize_t n_states
@@ -33,11 +39,12 @@ cdef struct Matrix:
     # SPARSE
     const Py_ssize_t* slices    # the first term of each slice, and the end of the last
     const int32_t* sources      # LANES per term
-    const char* consecutive     # a term's sources are neighbours, as in a band
+    const char* spacings        # of each term
     const int32_t* bands        # for each slice, how many from it on are the same few diagonals
     const Py_ssize_t* entries   # LANES per term: the place in the caller's matrix; -1 for padding
-    # A hub is a state with far more sources than its neighbours, which would pad them all. The
-    # solo layout takes a matrix with hubs as two: the other outputs, and the hubs side by side.
+    # A hub is a state with far more sources than its neighbours, which would pad them all. So a
+    # step takes a matrix with hubs as two: the other outputs, and then a slice for each hub, whose
+    # sources are dealt out to the lanes.
     const Matrix* parts
     const int32_t* hubs
     Py_ssize_t n_hubs
@@ -109,6 +116,11 @@ cdef inline bint is_loaded(const Matrix* matrix) noexcept nogil:
     return matrix.structure >= STEPWISE
 
 
+cdef inline Py_ssize_t count_terms(const Matrix* matrix) noexcept nogil:
+    """Those that a step of a sparse matrix goes through."""
+    return matrix.parts[0].plane + matrix.parts[1].plane if matrix.n_hubs else matrix.plane
+
+
 cdef inline Column column_of(const Matrix* matrix, Py_ssize_t j, Py_ssize_t lane) noexcept nogil:
     """The transitions into state j; of one lane, where each lane has its own matrix."""
     cdef const double* weights = <const double*>matrix.weights
@@ -145,8 +157,10 @@ cdef inline Number term(
         x = Number(pick(x.value, sources), pick(x.exponent, sources))
     elif Form is SparseLanes:
         x = load(ring, source + matrix.sources[k * LANES + u], width)
-    elif matrix.consecutive[k]:
+    elif matrix.spacings[k] == ADJACENT:
         x = load(ring, <const vec*>(flat + matrix.sources[k * LANES]), width)
+    elif matrix.spacings[k] == IDENTICAL:
+        x = broadcast(ring, flat + matrix.sources[k * LANES], width)
     else:
         x = gathered(ring, source, width, matrix.sources + k * LANES)
 
@@ -291,52 +305,82 @@ cdef inline void_apart propagate_sparse_solo(
         first += max(matrix.bands[first], 1)
 
 
-cdef inline void_apart propagate_with_hubs(
+cdef inline void_apart propagate_sparse_lanes(
     Ring* ring, const Matrix* matrix, const vec* source, vec* out
 ) noexcept nogil:
-    cdef Py_ssize_t width = vecs_for(matrix.n_states), s, k, u
+    cdef Py_ssize_t n = matrix.n_states, first
+    for first from 0 <= first < n by LANES:
+        accumulate(ring, <SparseLanes*>NULL, <Slice*>NULL, matrix, n, source, out, n, first)
+
+
+cdef inline void_apart add_hubs_solo(
+    Ring* ring, const Matrix* matrix, const vec* source, vec* out
+) noexcept nogil:
+    cdef Py_ssize_t width = vecs_for(matrix.n_states), h, k
     cdef const Matrix* hubs = matrix.parts + 1
-    cdef SparseSolo* form = NULL
-    cdef Number x, emission
-    cdef Matrix others = matrix.parts[0]
-    cdef double* to
-    others.emission = matrix.emission
-    propagate_sparse_solo(ring, &others, source, out)
-    for s in range(vecs_for(matrix.n_hubs)):
+    cdef Number x
+    for h in range(matrix.n_hubs):
         x = zero(ring)
-        for k in range(hubs.slices[s], hubs.slices[s + 1]):
-            x = plus(ring, x, term(ring, form, hubs, 0, source, width, s, 0, k))
+        for k in range(hubs.slices[h], hubs.slices[h + 1]):
+            x = plus(ring, x, term(ring, <SparseSolo*>NULL, hubs, 0, source, width, h, 0, k))
+        x, k = plus_across(ring, x), matrix.hubs[h]
         if Ring is not Scaled and matrix.emission != NULL:
-            emission = gathered(ring, matrix.emission, width, matrix.hubs + s * LANES)
-            x = tidy(ring, times(ring, x, emission))
-        for u in range(min(<int>LANES, matrix.n_hubs - s * LANES)):
-            to = <double*>out + matrix.hubs[s * LANES + u]
-            to[0] = in_lane(x.value, u)
-            if Ring is Wide:
-                to[width * LANES] = in_lane(x.exponent, u)
+            x = tidy(ring, times(ring, x, broadcast(ring, <double*>matrix.emission + k, width)))
+        (<double*>out)[k] = in_lane(x.value, 0)
+        if Ring is Wide:
+            (<double*>(out + width))[k] = in_lane(x.exponent, 0)
+
+
+cdef inline void_apart add_hubs_by_lanes(
+    Ring* ring, const Matrix* matrix, const vec* source, vec* out
+) noexcept nogil:
+    cdef Py_ssize_t n = matrix.n_states, h, k, u
+    cdef const Matrix* hubs = matrix.parts + 1
+    cdef Number sums[2]
+    for h in range(matrix.n_hubs):
+        sums[0] = sums[1] = zero(ring)
+        for k in range(hubs.slices[h], hubs.slices[h + 1]):
+            for u in range(LANES):
+                sums[u % 2] = plus(
+                    ring, sums[u % 2], term(ring, <SparseLanes*>NULL, hubs, n, source, n, h, u, k)
+                )
+        store_prior(ring, out, matrix.emission, matrix.hubs[h], n, plus(ring, sums[0], sums[1]))
+
+
+cdef inline void propagate_sparse(
+    Ring* ring, const Matrix* matrix, bint solo, const vec* source, vec* out
+) noexcept nogil:
+    cdef const Matrix* most = matrix
+    cdef Matrix others
+    if matrix.n_hubs:
+        others, most = matrix.parts[0], &others
+        others.emission = matrix.emission
+    if solo:
+        propagate_sparse_solo(ring, most, source, out)
+    else:
+        propagate_sparse_lanes(ring, most, source, out)
+    if matrix.n_hubs and solo:
+        add_hubs_solo(ring, matrix, source, out)
+    elif matrix.n_hubs:
+        add_hubs_by_lanes(ring, matrix, source, out)
 
 
 cdef inline void propagate_any(
     Ring* ring, const Matrix* matrix, bint solo, const vec* source, vec* out
 ) noexcept nogil:
-    cdef Py_ssize_t n = matrix.n_states, first
+    cdef Py_ssize_t n = matrix.n_states
     if matrix.structure == JUMPS:
         propagate_jumps(ring, &matrix.jumps, solo, source, matrix.emission, out)
+    elif matrix.structure == SPARSE:
+        propagate_sparse(ring, matrix, solo, source, out)
     elif solo and matrix.structure == DENSE:
         propagate_in_groups(ring, <DenseSolo*>NULL, matrix, source, out, vecs_for(n))
-    elif solo and matrix.structure == SPARSE and matrix.n_hubs:
-        propagate_with_hubs(ring, matrix, source, out)
-    elif solo and matrix.structure == SPARSE:
-        propagate_sparse_solo(ring, matrix, source, out)
     elif solo:
         propagate_singly(ring, <StepwiseSolo*>NULL, matrix, source, out, vecs_for(n))
     elif matrix.structure == DENSE and Ring is MaxPlus and matrix.unit:
         propagate_in_groups(ring, <DenseLanesByUnit*>NULL, matrix, source, out, n)
     elif matrix.structure == DENSE:
         propagate_in_groups(ring, <DenseLanes*>NULL, matrix, source, out, n)
-    elif matrix.structure == SPARSE:
-        for first from 0 <= first < n by LANES:
-            accumulate(ring, <SparseLanes*>NULL, <Slice*>NULL, matrix, n, source, out, n, first)
     else:
         propagate_singly(ring, <StepwiseLanes*>NULL, matrix, source, out, n)
 

@@ -12,7 +12,7 @@ from hmmfast._kernels.job cimport (
 )
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, planes
 from hmmfast._kernels.stays cimport jump_columns
-from hmmfast._kernels.transitions cimport JUMPS, SPARSE, STEPWISE
+from hmmfast._kernels.transitions cimport JUMPS, SPARSE, STEPWISE, count_terms
 from hmmfast._kernels.vec cimport LANES, clamp, vec, vecs_for
 from hmmfast._kernels.workers cimport checkpoint_size
 
@@ -37,8 +37,8 @@ cdef inline void estimate_cycles(Ring* ring, Job* job) noexcept nogil:
     if job.emit_index != NULL:
         reading += n + 10 * job.family.n_states
     if job.forward.structure == SPARSE:
-        by_lanes = 30 + (per_term + 1) * LANES * job.forward.plane
-        solo = (15 if width == 1 else 60) + (per_term + 1) * job.forward.plane
+        by_lanes = 30 + (per_term + 1) * LANES * count_terms(&job.forward)
+        solo = (15 if width == 1 else 60) + (per_term + 1) * count_terms(&job.forward)
     elif job.forward.structure == JUMPS:
         reading += 0 if job.chain.is_steady else 20 * jump_columns(job)
         by_lanes, solo = 40 + 3 * per_term * n, 70 + 3 * per_term * width
