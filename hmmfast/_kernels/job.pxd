@@ -143,11 +143,16 @@ cdef inline bint goes_back(const Job* job) noexcept nogil:
     return job.task == SMOOTH or job.task == DECODE or job.task == SAMPLE
 
 
+cdef inline bint has_many_terms(const Job* job) noexcept nogil:
+    """Whether a step's arithmetic outweighs the moving of its rows."""
+    return job.chain.n_nonzero > 8 * job.n_states
+
+
 cdef inline bint outgrows_cache(const Job* job, const Pack* pack) noexcept nogil:
     """Whether the pack's kept lattice is beyond the second-level cache, and its steps are dense."""
     cdef const Layout* layout = &job.layouts[pack.solo]
     cdef Py_ssize_t n_bytes = min(layout.chunk, pack.longest) * layout.width * sizeof(vec)
-    return n_bytes > (512 << 10) and job.chain.n_nonzero > 8 * job.n_states
+    return n_bytes > (512 << 10) and has_many_terms(job)
 
 
 cdef inline bint has_floor(const Job* job) noexcept nogil:

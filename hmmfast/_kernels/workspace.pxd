@@ -8,7 +8,7 @@ from hmmfast._kernels.families.given cimport read_given
 from hmmfast._kernels.family cimport ROW_TILE
 from hmmfast._kernels.job cimport (
     COLLECT, ENUMERATE, EVALUATE, FORWARD, SAMPLE, SMOOTH, STEPS, Job, Layout, Workspace,
-    goes_back,
+    goes_back, has_many_terms,
 )
 from hmmfast._kernels.semiring cimport MaxPlus, Ring, Wide, planes
 from hmmfast._kernels.stays cimport jump_columns
@@ -19,7 +19,7 @@ from hmmfast._kernels.workers cimport checkpoint_size
 
 cdef enum:
     BLOCK_BYTES = 16 << 10      # a few blocks share the first-level cache
-    MAX_BLOCK_BYTES = 512 << 10
+    MAX_BLOCK_BYTES = 512 << 10  # a quarter of that for a chain with few terms per state
     MAX_BLOCK_CYCLES = 20_000_000  # Ctrl-C is looked for between blocks
     MAX_LATTICE_BYTES = 8 << 20  # four times that from 128 states on, whose steps cost more to redo
     CHUNK_BYTES = 512 << 10     # of a lattice that is past that limit
@@ -74,7 +74,10 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
     # Whole cache lines, where time is the fastest axis. No result may depend on whether it is.
     if job.forward.structure == STEPWISE:
         rows = max(rows, 16)
-    rows = clamp(MAX_BLOCK_BYTES // widest, 1, rows & -ROW_TILE)
+    cdef bint is_light = job.forward.structure == SPARSE and not has_many_terms(job)
+    rows = clamp(MAX_BLOCK_BYTES // (4 if is_light else 1) // widest, 1, rows & -ROW_TILE)
+    # Smoothing keeps two lattices, and fresh pages for them cost more than light steps do.
+    cdef bint keeps_more = n >= 128 and not (is_light and job.task == SMOOTH)
     for solo in range(2):
         layout = &job.layouts[solo]
         layout.width = vecs_for(n) if solo else n
@@ -85,7 +88,7 @@ cdef inline void size_blocks(Ring* ring, Job* job, const Py_ssize_t* longest) no
         row_bytes = layout.width * planes(ring) * sizeof(vec)
         if not goes_back(job):
             layout.chunk = layout.block
-        elif <double>longest[solo] * row_bytes <= MAX_LATTICE_BYTES * (4 if n >= 128 else 1):
+        elif <double>longest[solo] * row_bytes <= MAX_LATTICE_BYTES * (4 if keeps_more else 1):
             layout.chunk = max(longest[solo], 1)
         else:  # at the square root, the checkpoints take as much room as a chunk
             layout.chunk = max(
