@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 #: The share of the probability that may lie on paths that reach the last age.
 _NEGLIGIBLE = 1e-11
 _MAX_ROUGH_AGES = 1024
+_SPARE_AGES = 2
 
 
 def too_long() -> ValueError:
@@ -42,10 +43,15 @@ def refuse_failed_fit(chain: object, longest: int) -> None:
         raise too_long()
 
 
-def first_try(chain: Durations, longest: float) -> Indices:
-    """The number of ages to try for each model, rounded so that similar ones can run together."""
-    ages = np.clip(np.nan_to_num(chain.likely_ages()), 8, MAX_STAY)
-    grain = 2 ** np.floor(np.log2(ages) - 1)
+def first_try(chain: Durations, longest: float, reached: Indices | None = None) -> Indices:
+    """The number of ages to try for each model, rounded so that similar ones can run together.
+
+    The data mostly rule out long stays sooner than the model does, so what they `reached` under
+    a model much like it is the better guess.
+    """
+    likely = np.nan_to_num(chain.likely_ages()) if reached is None else reached + _SPARE_AGES
+    ages = np.clip(likely + np.zeros(len(chain.start)), 8, MAX_STAY)
+    grain = 2 ** np.floor(np.log2(ages) - (1 if chain.is_rough else 2))
     return np.asarray(np.minimum(np.ceil(ages / grain) * grain, longest + 1), np.intp)
 
 
@@ -60,7 +66,7 @@ def expect(
     """Each model's E-step. One whose stays are too long gets NaN."""
     chain: Any = stack.chain
     is_too_long = exceeds_limit(chain, longest) & (not chain.is_rough)
-    n_ages = np.where(is_too_long, 2, first_try(chain, longest))
+    n_ages = np.where(is_too_long, 2, first_try(chain, longest, chain.ages_reached))
     if chain.is_rough:
         n_ages = np.minimum(n_ages, _MAX_ROUGH_AGES)
     found: list[Any] = [None] * len(stack)

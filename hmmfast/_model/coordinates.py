@@ -31,9 +31,10 @@ class LocalCoordinates:
     """Coordinates around one model, for the parameters that are free and not on a boundary."""
 
     def __init__(self, stack: Stack, data: Data) -> None:
-        self._stack, self._data = stack, data
         self.expected = expected = data.add_up(stack.expect)
-        chain, visits = stack.chain, stack.visits(expected)
+        chain = stack.chain.after_counting(expected.firsts, expected.more)
+        self._stack, self._data = Stack(chain, stack.emissions, stack.groups), data
+        visits = stack.visits(expected)
         counts = [
             {
                 name: chain.trials(name, expected.firsts, expected.moves, expected.more)

@@ -11,7 +11,7 @@ from hmmfast._inference.request import Chains
 from hmmfast._inference.stationary import irreducible_stationary
 from hmmfast._parts.arrays import Floats, log, require
 from hmmfast._parts.domains import SIMPLEX
-from hmmfast._parts.part import Parameter
+from hmmfast._parts.part import Indices, Parameter
 from hmmfast.emissions import _numerical
 from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
@@ -58,6 +58,9 @@ class Durations(Kind):
     in_equilibrium = False
     #: While starts are raced, the last age is not checked, so long stays have a geometric tail.
     is_rough = False
+    #: For each model, the ages that the data reached in its last E-step outside a race.
+    ages_reached: Indices | None = None
+    per_model = (*Kind.per_model, "ages_reached")
     family: Family
 
     def __init__(self, family: Family, transitions: ArrayLike | None = None) -> None:
@@ -126,7 +129,7 @@ class Durations(Kind):
     # The chain of ages
 
     def _hazards(self, family: Family, n_ages: int) -> Hazards:
-        return hazards(family, n_ages, self.in_equilibrium)
+        return hazards(family, n_ages, self.in_equilibrium, self.is_rough)
 
     def mean_stays(self) -> Floats:
         """(M, K), in steps."""
@@ -139,6 +142,12 @@ class Durations(Kind):
         means = np.fmin(self.mean_stays().max(axis=1), MAX_STAY)
         most, share = (8 + 2 * means, 1e-3) if self.is_rough else (64 + 6 * means, 1e-12)
         return count_ages(self._family(), np.ceil(most), share) + 2
+
+    def after_counting(self, firsts: Floats, more: Any) -> Self:
+        if self.is_rough:
+            return self
+        is_reached = more.counts.sum(axis=(1, 2, 3)) > 1e-13 * firsts.sum(axis=1, keepdims=True)
+        return self.replace(ages_reached=np.count_nonzero(is_reached, axis=1))
 
     def for_race(self, is_racing: bool, own: Self) -> Self:
         return self.replace(is_rough=is_racing, in_equilibrium=own.in_equilibrium and not is_racing)
@@ -235,6 +244,9 @@ class Durations(Kind):
             cost = firsts.sum(axis=1, keepdims=True) * self.start / self.mean_stays()
             total += firsts * np.log(mean) - cost * mean
         return np.asarray(total[..., None])
+
+    def maximize(self, firsts: Floats, counts: Floats, more: Any = None) -> Self:
+        return super().maximize(firsts, counts, more).after_counting(firsts, more)
 
     def _maximized(self, firsts: Floats, counts: Floats, more: Any) -> dict[str, Floats]:
         new = _numerical.step(self._family(), self._objective(firsts, more)).values()

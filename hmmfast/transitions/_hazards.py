@@ -47,18 +47,22 @@ class Hazards(NamedTuple):
     mean_stay: Floats
 
 
-def hazards(family: Family, n_ages: int, in_equilibrium: bool) -> Hazards:
+def hazards(family: Family, n_ages: int, in_equilibrium: bool, is_rough: bool = False) -> Hazards:
     """For a family with (..., 1) parameters."""
     moments = family.moments()
+    mean_stay: Any = 1 + moments[0][..., 0] if moments else np.nan
     # Where the last ages are improbable, four times as many draws leave nothing beyond them.
+    n_draws = (1 if is_rough else 4) * n_ages + (32 if moments else 4096)
     with np.errstate(all="ignore"):
-        levels = [_log_probs(family, 4 * n_ages + (32 if moments else 4096))]
+        levels = [_log_probs(family, n_draws)]
         levels.append(_tail_sums(levels[0], 1.0))
-        levels.append(_tail_sums(levels[1], 1 + moments[0][..., 0] if moments else np.nan))
+        if in_equilibrium or not moments:
+            levels.append(_tail_sums(levels[1], mean_stay))
+            mean_stay = np.exp(levels[2][..., 0])
     logs = np.stack([level[..., : n_ages + 1] for level in levels[: 2 + in_equilibrium]], axis=-2)
     reached = np.where(logs[..., 1:, :-1] > -np.inf, logs[..., 1:, :-1], np.inf)
     going_on, ending = logs[..., 1:, 1:] - reached, logs[..., :-1, :-1] - reached
-    return Hazards(going_on, ending, np.exp(levels[2][..., 0]))
+    return Hazards(going_on, ending, mean_stay)
 
 
 def count_ages(family: Family, most: Floats, share: float) -> Floats:

@@ -267,6 +267,10 @@ class Matrix(Part):
             new["start"] = mode(SIMPLEX, self.start, self._firsts(firsts), self.start_prior)
         return self.updated(**new)
 
+    def after_counting(self, firsts: Floats, more: Any) -> Self:
+        """The same chain, with whatever an E-step's counts tell of how to size the next."""
+        return self
+
     def _maximized(self, firsts: Floats, counts: Floats, more: Any) -> dict[str, Floats]:
         """The new values of all but the start."""
         if self.held.get("trans") is True:
