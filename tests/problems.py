@@ -199,6 +199,14 @@ def no_way_in(n_states):
     return allowed
 
 
+def with_hubs(n_hubs, n_ages):
+    """Each state leads on to the next, and to the first of every other line of ages."""
+    lines = np.arange(n_hubs * n_ages) // n_ages
+    allowed = np.eye(len(lines), k=1, dtype=bool)
+    allowed[:, ::n_ages] = lines[:, None] != np.arange(n_hubs)
+    return allowed
+
+
 CYCLE = np.roll(np.eye(3), 1, axis=1)
 TWO_CLASSES = np.kron(np.eye(2), np.ones((2, 2)))
 BATCH_AND_ONE = {"batch": RAGGED, "one": (150,)}
@@ -243,6 +251,12 @@ for shape, n in BATCH_AND_ONE.items():
         "per-step-weights-wide": partial(per_step_weights, 3, n, 900.0),
     }.items():
         BUILDERS[f"{name}-{shape}"] = builder
+for shape, n in {"batch": SHORT, "one": (40,)}.items():
+    for name, spread in {"": 2.0, "-wide": 300.0, "-drifting": 1e5}.items():
+        for way, allowed in {"into": with_hubs(3, 29), "out-of": with_hubs(3, 29).T}.items():
+            BUILDERS[f"{way}-hubs{name}-{shape}"] = partial(
+                random_problem, 87, n, allowed=allowed | np.eye(87, dtype=bool), spread=spread
+            )
 BUILDERS |= {
     "dense-257-one": partial(random_problem, 257, (4,)),
     "three-sequences": partial(random_problem, 12, (40, 300, 7)),

@@ -56,6 +56,15 @@ def test_long_stays_are_learnt_from_a_start_with_short_ones():
         assert_allclose(model.log_likelihood_, setup.score(table, fitted_values(model)), rtol=1e-11)
 
 
+def test_an_e_step_takes_more_ages_than_the_last_one_reached_if_it_needs_them():
+    """Under the first means no stay is long. The M-steps then part the states."""
+    setup = Setup(Plain(), moves=Durations("NegativeBinomial"))
+    table = staying([90, 4, 70, 6, 110, 3], 5)[0]
+    model = setup.model(setup.values | {"y.mean": [0.1, 0.2]}).fit(table)
+    assert model.params_["durations.mean"].max() > 50
+    assert_allclose(model.log_likelihood_, setup.score(table, fitted_values(model)), rtol=1e-11)
+
+
 def test_a_stay_that_the_family_rules_out_is_impossible():
     stays = transitions.Durations(Binomial([0.5, 0.5], trials=3), [[0, 1], [1, 0]])
     model = HMM(2, Binomial([0, 1], trials=1), stays, start=[1, 0])

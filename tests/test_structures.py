@@ -359,6 +359,14 @@ def test_what_never_looks_ahead_refuses_end_weights(function):
         getattr(hmmfast, function)(EVEN, SQUARE, np.zeros((6, 3)), end=EVEN)
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("state", [0, 20, 36])
+def test_a_bad_value_in_a_long_row_is_named(state, value, isa):
+    even, log_emit = np.full(37, 1 / 37), with_value(value, (5, 37), (3, state))
+    with pytest.raises(ValueError, match=f"step 3, state {state}"):
+        hmmfast.viterbi(even, np.tile(even, (37, 1)), log_emit)
+
+
 @pytest.mark.parametrize("outlier", [1, 2000])
 @pytest.mark.parametrize("n_sequences", [1, 9])
 def test_hubs_and_bands_give_what_a_matrix_per_step_does(outlier, n_sequences):

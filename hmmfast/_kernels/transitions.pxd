@@ -7,12 +7,13 @@ from libc.stdint cimport int32_t
 
 from hmmfast._kernels.jumps cimport Jumps, propagate_jumps
 from hmmfast._kernels.semiring cimport (
-    MaxPlus, Number, Ring, Scaled, Wide, broadcast, gathered, load, plus, plus_across, store_prior,
-    tidy, times, zero,
+    MaxPlus, Number, Ring, Scaled, Wide, broadcast, choose, gathered, load, plus, plus_across,
+    store, store_prior, tidy, times, zero,
 )
 from hmmfast._kernels.vec cimport (
     LANES, MOST_SUMS, Count, Eight, Five, Four, Many, One, Seven, Six, Three, Two, in_lane, ivec,
-    load_indices, load_strided, pick, size_of, spread, vec, vecs_for, void_apart, void_inlined,
+    lane_numbers, less, load_indices, load_strided, mask, pick, size_of, splat, spread, vec,
+    vecs_for, void_apart, void_inlined,
 )
 
 
@@ -267,6 +268,16 @@ cdef inline void propagate_singly(
         accumulate(ring, form, <One*>NULL, matrix, matrix.n_states, source, out, width, first)
 
 
+cdef inline void propagate_stepwise_solo(
+    Ring* ring, const Matrix* matrix, const vec* source, vec* out
+) noexcept nogil:
+    """These matrices are not padded, so the spare lanes get whatever lies beyond a row."""
+    cdef Py_ssize_t width = vecs_for(matrix.n_states), last = width - 1
+    cdef mask is_real = less(lane_numbers(), splat(matrix.n_states - last * LANES))
+    propagate_singly(ring, <StepwiseSolo*>NULL, matrix, source, out, width)
+    store(ring, out + last, width, choose(is_real, load(ring, out + last, width), zero(ring)))
+
+
 cdef inline void_inlined add_diagonals(
     Ring* ring, Group* group, const Matrix* matrix, const vec* source, vec* out, Py_ssize_t first
 ) noexcept nogil:
@@ -376,7 +387,7 @@ cdef inline void propagate_any(
     elif solo and matrix.structure == DENSE:
         propagate_in_groups(ring, <DenseSolo*>NULL, matrix, source, out, vecs_for(n))
     elif solo:
-        propagate_singly(ring, <StepwiseSolo*>NULL, matrix, source, out, vecs_for(n))
+        propagate_stepwise_solo(ring, matrix, source, out)
     elif matrix.structure == DENSE and Ring is MaxPlus and matrix.unit:
         propagate_in_groups(ring, <DenseLanesByUnit*>NULL, matrix, source, out, n)
     elif matrix.structure == DENSE:
