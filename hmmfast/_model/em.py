@@ -8,7 +8,7 @@ import numpy as np
 
 from hmmfast._model.data import Data
 from hmmfast._model.stack import Expectation, Stack
-from hmmfast._parts.arrays import Floats
+from hmmfast._parts.arrays import Floats, put
 from hmmfast._parts.domains import Mask
 from hmmfast._parts.part import Indices
 
@@ -88,7 +88,7 @@ class AcceleratedEM:
         size = len(stack)
         self._all, self._current, self._data = stack, stack, data
         self._n_iter, self._tol, self._is_guarded = n_iter, tol, may_overshoot(stack)
-        self._max_length = np.full(size, 4.0)
+        self._weight, self._max_length = data.row_weight, np.full(size, 4.0)
         self._last: Step | None = None
         self._history: list[tuple[Indices, Floats]] = []
         self.active = np.arange(size)
@@ -116,7 +116,7 @@ class AcceleratedEM:
     def choose(self, is_active: Mask) -> None:
         """Say which models go on."""
         active = is_active.nonzero()[0]
-        if len(active) != len(self.active) or (active != self.active).any():
+        if active.tobytes() != self.active.tobytes():
             everything = self.stack
             current = everything.take(active) if len(active) else everything
             self._all, self._current, self.active, self._last = everything, current, active, None
@@ -133,38 +133,33 @@ class AcceleratedEM:
 
     def cycle(self) -> None:
         """Take three iterations, or as many as are left."""
-        active = self.active
-        n_left = self._n_iter - self.n_done[active].max()
+        active, tol = self.active, self._tol
+        n_done, last_gain = self.n_done[active], self.gain[active]
+        n_left = self._n_iter - n_done[n_done.argmax()]
         steps = [self._step(self._current, self._last)]
         if n_left > 1:
             steps.append(self._step(steps[0].after, steps[0]))
-        last, reported = steps[-1], [each.reported for each in steps]
-        objective, visits = last.objective, last.before.visits(last.expected)
-        is_extrapolated = np.zeros(len(active), bool)
+        # On a plateau the gains are small too, but they grow.
+        may_be_slowing = last_gain < 10 * tol
         if n_left > 2:
-            last, is_extrapolated = self._extrapolate(*steps)
-            objective = last.objective
-            reported.append(np.where(is_extrapolated, last.reported, reported[-1]))
-            visits = np.where(is_extrapolated[:, None], last.before.visits(last.expected), visits)
-        scores = objective - last.before.chain.start_penalty()
+            trial, is_extrapolated = self._extrapolate(*steps)
+            steps.append(trial)
+            may_be_slowing |= is_extrapolated
+        before, expected, objective, after = self._last = steps[-1]
+        scores, visits = objective - before.chain.start_penalty(), before.visits(expected)
         gain = (
             objective - steps[0].objective if n_left > 1 else np.abs(scores - self.scores[active])
         )
-        is_valid = np.isfinite(objective)
-        # On a plateau the gains are small too, but they grow.
-        is_slowing = (gain <= self.gain[active]) & (
-            is_extrapolated | (self.gain[active] < 10 * self._tol)
-        )
-        converged = (gain < self._tol) & (is_slowing | (gain < self._tol / 100))
-        collapsed = last.after.collapsed(visits / self._data.row_weight)
+        converged = (gain < tol) & ((gain < tol / 100) | ((gain <= last_gain) & may_be_slowing))
+        has_failed = ~np.isfinite(objective)
+        scores[has_failed] = gain[has_failed] = -np.inf
+        collapsed = after.collapsed(visits / self._weight)
 
-        self._current, self._last = last.after, last
-        self._history += [(active, values) for values in reported]
-        self.n_done[active] += len(reported)
-        self.scores[active] = np.where(is_valid, scores, -np.inf)
-        self.gain[active] = np.where(is_valid, gain, -np.inf)
+        self._current = after
+        self._history += [(active, each.reported) for each in steps]
+        self.n_done[active], self.converged[active] = n_done + len(steps), converged
+        self.scores[active], self.gain[active] = scores, gain
         self.visits[active], self.collapsed[active] = visits, collapsed
-        self.converged[active] = converged
 
     def _extrapolate(self, first: Step, second: Step) -> tuple[Step, Mask]:
         """The step from the extrapolated point or, for the models that it fails, `second`."""
@@ -173,20 +168,27 @@ class AcceleratedEM:
         curvature = second.after.coordinates() - middle - change
         ratio = np.einsum("mp,mp->m", change, change) / np.einsum("mp,mp->m", curvature, curvature)
         max_length = self._max_length[self.active]
-        length = np.fmax(np.fmin(np.sqrt(ratio), max_length), 1)[:, None]
-        trial = step(
-            second.after.at(origin + length * (2 * change + length * curvature)), self._data
-        )
-        is_better = trial.objective >= second.objective
+        length = np.fmax(np.fmin(np.sqrt(ratio), max_length), 1.0)
+        column = length[:, None]
+        before = second.after.at(origin + column * (change + change + column * curvature))
+        expected = self._data.add_up(before.expect)
+        objective = before.objective(expected.log_prob)
+        is_better = objective >= second.objective
         self._max_length[self.active] = np.where(
-            is_better, np.maximum(max_length, 4 * length[:, 0]), np.maximum(length[:, 0] / 2, 1)
+            is_better, np.maximum(max_length, 4.0 * length), np.maximum(length / 2.0, 1.0)
         )
-        if is_better.all():
-            return trial, is_better
         failed = (~is_better).nonzero()[0]
-        before = trial.before
-        if self._is_guarded or before.chain.start_shares is not None:
+        if len(failed) == len(is_better):
+            return second, is_better
+        after = before.maximize(expected)
+        if len(failed):
             before = before.put(failed, second.before.take(failed))
-        after = trial.after.put(failed, second.after.take(failed))
-        objective = np.where(is_better, trial.objective, second.objective)
-        return Step(before, trial.expected, objective, after), is_better
+            after = after.put(failed, second.after.take(failed))
+            log_prob, firsts, moves, objective = (
+                put(own, failed, other.take(failed, 0))
+                for own, other in zip(
+                    (*expected[:3], objective), (*second.expected[:3], second.objective), strict=True
+                )
+            )
+            expected = Expectation(log_prob, firsts, moves, [])
+        return Step(before, expected, objective, after), is_better

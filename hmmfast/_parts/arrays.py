@@ -79,10 +79,17 @@ def log(values: ArrayLike) -> Floats:
 
 def ratio_or(previous: Any, numerator: Floats, evidence: Floats) -> Floats:
     """`numerator / evidence`, and `previous` where there is no evidence."""
-    if evidence.min(initial=np.inf) > NO_EVIDENCE:
+    if not evidence.size or evidence.item(evidence.argmin()) > NO_EVIDENCE:  # min is slower
         return numerator / evidence
     has_evidence = evidence > NO_EVIDENCE
     return np.where(has_evidence, numerator / np.where(has_evidence, evidence, 1), previous)
+
+
+def put(values: Floats, models: NDArray[np.intp], other: Floats) -> Floats:
+    """A copy with other values at these places of the first axis."""
+    values = values.copy()
+    values[models] = other
+    return values
 
 
 def sum_per_model(values: Floats) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmfast._parts.arrays import Floats
+from hmmfast._parts.arrays import Floats, put
 from hmmfast._parts.domains import Domain, Mask
 
 Indices = NDArray[np.intp]
@@ -98,9 +98,7 @@ class Part:
 
     def put(self, models: Indices, other: Self) -> Self:
         """A copy in which the models with these numbers have the parameters of `other`."""
-        values = {name: getattr(self, name).copy() for name in self.declared}
-        for name, array in values.items():
-            array[models] = getattr(other, name)
+        values = {n: put(getattr(self, n), models, getattr(other, n)) for n in self.declared}
         return self.replace(**values)
 
     def to_free(self) -> dict[str, Floats]:
