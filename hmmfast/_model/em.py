@@ -97,7 +97,7 @@ class AcceleratedEM:
         #: What the objective gained in the last cycle.
         self.gain = np.full(size, np.inf)
         self.visits = np.ones(stack.chain.start.shape)
-        self.collapsed = np.zeros(stack.chain.start.shape, bool)
+        self.collapsed = np.zeros(size, bool)
         self.converged = np.zeros(size, bool)
         self.n_done = np.zeros(size, np.intp)
 
@@ -153,7 +153,7 @@ class AcceleratedEM:
         converged = (gain < tol) & ((gain < tol / 100) | ((gain <= last_gain) & may_be_slowing))
         has_failed = ~np.isfinite(objective)
         scores[has_failed] = gain[has_failed] = -np.inf
-        collapsed = after.collapsed(visits / self._weight)
+        collapsed = after.collapsed(visits / self._weight).any(axis=1)
 
         self._current = after
         self._history += [(active, each.reported) for each in steps]

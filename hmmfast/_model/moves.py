@@ -37,14 +37,15 @@ def _x_log_x(counts: Any) -> Floats:
 
 def _moments(features: Floats, labels: Integers, n: int) -> Floats:
     """The (n, 1 + 2F) count, sums and sums of squares of each label's rows."""
-    columns = [None, *features.T, *(features * features).T]
-    return np.transpose([np.bincount(labels, column, n) for column in columns])
+    columns = features.T.copy()
+    return np.array([np.bincount(labels, own, n) for own in (None, *columns, *columns**2)]).T
 
 
 def _fit(moments: Floats) -> Floats:
     """The log-likelihood of rows under their own Gaussian, up to a constant per row."""
     count = np.maximum(moments[..., :1], 1)
-    sums, squares = np.split(moments[..., 1:], 2, axis=-1)
+    middle = (moments.shape[-1] + 1) // 2
+    sums, squares = moments[..., 1:middle], moments[..., middle:]
     variances = (np.maximum(squares - sums * sums / count, 0) + 1e-2) / count
     fits: Floats = -moments[..., 0] / 2 * np.log(variances).sum(axis=-1)
     return fits
@@ -94,14 +95,15 @@ def _by_clusters(path: Integers, n: int, features: Floats, seed: int) -> list[Sp
 
 def _by_persistence(state: int, steps: Integers, features: Floats) -> Split:
     """Split along the most autocorrelated direction: two regimes in a state make rows persist."""
-    z = features[steps] - features[steps].mean(axis=0)
-    z /= np.sqrt(np.einsum("tf,tf->f", z, z) / len(z) + 1e-9)
-    before = z[:-1] + np.vstack([z[:1], z[:-2]]) / 2
-    lagged = np.einsum("tf,tg->fg", z[1:], before) / len(z)
+    n, z = len(steps), features[steps].T.copy()  # the rows come last, where NumPy is quick
+    z -= z.sum(axis=1, keepdims=True) / n
+    z /= np.sqrt(np.einsum("ft,ft->f", z, z) / n + 1e-9)[:, None]
+    before = z[:, :-1] + np.concatenate([z[:, :1], z[:, :-2]], axis=1) / 2
+    lagged = np.einsum("ft,gt->fg", z[:, 1:], before) / n
     strengths, axes = np.linalg.eigh(lagged + lagged.T)
-    smoothed = np.convolve(np.einsum("tf,f->t", z, axes[:, -1]), [1, 2, 3, 2, 1], "same")
+    smoothed = np.convolve(np.einsum("ft,f->t", z, axes[:, -1]), [1.0, 2, 3, 2, 1], "same")
     # The sign of an eigenvector is arbitrary, so the first row's half stays.
-    return Split(len(z) * strengths[-1] ** 2 / 4, state, steps[(smoothed > 0) != (smoothed[0] > 0)])
+    return Split(n * strengths[-1] ** 2 / 4, state, steps[(smoothed > 0) != (smoothed[0] > 0)])
 
 
 def _by_time(state: int, steps: Integers, features: Floats) -> Split:

@@ -100,10 +100,8 @@ class Search:
         race = self._race(self._for_race(stack))
         stack, visits, standings = race.stack, race.visits, self._standings(race).ravel()
         is_finalist = self._finalists(race)
-        if rearranges and self._n_iter > 3:
-            stack = self._improve(
-                stack, visits, standings, is_finalist, self._count_rounds(race), seed
-            )
+        if rearranges and self._n_iter > 3 and (n_rounds := self._count_rounds(race)).any():
+            stack = self._improve(stack, visits, standings, is_finalist, n_rounds, seed)
         if not self._has_many_starts and self._frees_start():
             stack.chain = stack.chain.replace(start=self._chain.take(stack.groups).start)
         self._converge(stack, visits, is_finalist)
@@ -135,7 +133,7 @@ class Search:
         chain = stack.chain.replace(held=own.held, is_stationary=own.is_stationary)
         chain = chain.for_race(False, own).updated()
         if self._has_pseudo_start():
-            shares = np.nan_to_num(visits) + 1e-9 * self._weight
+            shares = np.fmax(visits, 0) + 1e-9 * self._weight
             shares /= shares.sum(axis=1, keepdims=True)
             chain.start_shares = self._weight * shares
         stack = Stack(chain, stack.emissions, stack.groups)
@@ -151,16 +149,17 @@ class Search:
 
     def _standings(self, runs: AcceleratedEM) -> Floats:
         """The (G, S) scores, in nats for rows of weight 1. Collapsed models come last."""
-        standings: Floats = runs.scores / self._weight + COLLAPSED * runs.collapsed.any(axis=1)
+        standings: Floats = runs.scores / self._weight + COLLAPSED * runs.collapsed
         return standings.reshape(self._n_groups, -1)
 
     def _compete(self, runs: AcceleratedEM, is_entered: Mask, work: str, ahead: Any = None) -> None:
         """Run the starts that may yet win. One that was dropped returns if the leader collapses."""
+        is_contested = np.count_nonzero(is_entered) > self._n_groups
         runs.choose(is_entered & runs.is_open)
         while len(runs.active):
             runs.cycle()
             is_active = is_entered & runs.is_open
-            if np.count_nonzero(is_entered) > self._n_groups and is_active.any():
+            if is_contested and np.count_nonzero(is_active):
                 standings = self._standings(runs)
                 gains = runs.gain.reshape(standings.shape) / self._weight
                 lead = standings.max(axis=1, keepdims=True)
@@ -177,23 +176,23 @@ class Search:
                     file=sys.stderr,
                 )
 
-    def _sizes(self, runs: AcceleratedEM, groups: Indices) -> Floats:
-        """The (K, G, S) square roots of the states' row counts, sorted. Roots have even noise."""
-        visits = runs.visits.reshape(self._n_groups, -1, self._chain.n_states)[groups]
-        return np.sqrt(np.sort(visits).transpose(2, 0, 1).copy() / self._weight)
+    def _sizes(self, visits: Floats) -> Floats:
+        """The square roots of the states' row counts, sorted. Roots have even noise."""
+        return np.sqrt(np.sort(visits) / self._weight)
 
     def _distinct(self, runs: AcceleratedEM, standings: Floats, is_asked: Mask) -> Mask:
         """Which of these starts are not close behind another with states of the same sizes."""
-        is_distinct = is_asked.reshape(standings.shape).copy()
-        groups = np.flatnonzero(is_distinct.any(axis=1))
-        sizes, gains = self._sizes(runs, groups), runs.gain.reshape(standings.shape)[groups]
-        is_alike = (np.abs(sizes[..., None] - sizes[:, :, None]) < 0.25).all(axis=0)
-        behind = standings[groups, None] - standings[groups, :, None]
-        reach = 2 * np.abs(gains) / self._weight + _RACE_TOL
-        is_later = np.tri(standings.shape[1], k=-1, dtype=bool)
-        is_behind = ((behind > 0) | ((behind == 0) & is_later)) & (behind <= reach[..., None])
-        is_distinct[groups] &= ~(is_alike & is_behind).any(axis=2)
-        return is_distinct.ravel()
+        size, is_distinct = standings.shape[1], is_asked.copy()
+        if not len(asked := is_asked.nonzero()[0][:, None]):
+            return is_distinct
+        others = asked // size * size + np.arange(size)
+        behind = standings.take(others) - standings.take(asked)
+        reach = 2 * np.abs(runs.gain.take(asked)) / self._weight + _RACE_TOL
+        is_behind = np.where(others < asked, behind >= 0, behind > 0) & (behind <= reach)
+        if len(followers := asked.take(is_behind.nonzero()[0])):
+            sizes = self._sizes(runs.visits.take([followers, others[is_behind]], 0))
+            is_distinct[followers[(np.abs(sizes[0] - sizes[1]) < 0.25).all(axis=1)]] = False
+        return is_distinct
 
     def _finalists(self, race: AcceleratedEM) -> Mask:
         standings = self._standings(race)
@@ -211,11 +210,11 @@ class Search:
         Starts that reach the leader by themselves show that there are few optima to look through.
         """
         standings, n_states = self._standings(race), self._chain.n_states
-        sizes = self._sizes(race, groups := np.arange(len(standings)))
-        leaders = sizes[:, groups, standings.argmax(axis=1), None]
+        sizes = self._sizes(race.visits).reshape(*standings.shape, -1)
+        leaders = sizes[np.arange(len(sizes)), standings.argmax(axis=1), None]
         projected = standings + 3 * np.maximum(race.gain, 0).reshape(standings.shape) / self._weight
         agrees = (projected >= standings.max(axis=1, keepdims=True) - 1) & (
-            np.abs(sizes - leaders).max(axis=0) < 0.6
+            np.abs(sizes - leaders).max(axis=2) < 0.6
         )
         n_agreeing = agrees.sum(axis=1)
         is_hard = n_states > 3 or self._chain.prunes or self._has_components
@@ -296,7 +295,7 @@ class Search:
                     prunes = self._chain.prunes and n % 2
                     rank = n + N_MOVES * n_failed[group]
                     labels[n, rows] = moves.prune(rank // 2) if prunes else moves.swap(rank)
-        for row in labels:
+        for row in labels if starts.aligns else ():
             starts.align(row, np.random.default_rng(seed))
         return np.vstack([labels, starts.labellings(n_fresh, seed, 12 + number * n_fresh)])
 

@@ -146,7 +146,7 @@ class Starts:
         else:
             with ThreadPoolExecutor(_runtime.thread_count(self.data.n_threads)) as threads:
                 list(threads.map(cluster, *zip(*jobs, strict=True)))
-        for *_, row in jobs:
+        for *_, row in jobs if self.aligns else ():
             self.align(row, rng)
         if self.data.states is not None:
             self._follow_known_states(labels)
@@ -241,8 +241,6 @@ class Starts:
     def align(self, labels: Labellings, rng: np.random.Generator) -> None:
         """Renumber one labelling's clusters to suit transitions that are given."""
         chain, n = self.template.chain, self.n_states
-        if "trans" not in self._given[0] or self._is_exchangeable:
-            return
         seed = rng.integers(2**31)
         for group, own in enumerate(np.split(labels, self.bounds[1:-1])):
             names = np.arange(n)
@@ -263,8 +261,9 @@ class Starts:
             own[:] = names[own]
 
     @cached_property
-    def _is_exchangeable(self) -> bool:
-        return self.template.chain.is_exchangeable()
+    def aligns(self) -> bool:
+        """Whether transitions are given that tell the states apart, so that `align` is needed."""
+        return "trans" in self._given[0] and not self.template.chain.is_exchangeable()
 
     def _follow_known_states(self, labels: Labellings) -> None:
         """Name the clusters after the known states in them. Those alone make the first starts."""

@@ -76,11 +76,15 @@ class Part:
     def given(self) -> dict[str, Any]:
         """The entries that have a value, in the form of `held`. The others are NaN."""
         masks: dict[str, Mask] = {name: v[:1] == v[:1] for name, v in self.values().items()}
-        return {name: bool(mask.all()) or mask for name, mask in masks.items() if mask.any()}
+        return {
+            name: count == mask.size or mask
+            for name, mask in masks.items()
+            if (count := int(np.count_nonzero(mask)))
+        }
 
     def is_complete(self) -> bool:
         """Whether every entry has a value."""
-        return not any(np.isnan(values).any() for values in self.values().values())
+        return not any(np.count_nonzero(np.isnan(values)) for values in self.values().values())
 
     def filled(self, guesses: Mapping[str, Any]) -> Self:
         """A copy in which the entries without a value have these."""

@@ -80,16 +80,16 @@ class Gaussians(Family):
         return 0.0
 
     def compiled(self) -> list[Term]:
-        means, covars = self.means, self.covars
-        scales = _covariance.whiten(covars) if self.has_matrices else 1 / np.sqrt(covars)
+        means, covars, has_matrices = self.means, self.covars, self.has_matrices
+        scales = _covariance.whiten(covars) if has_matrices else np.reciprocal(np.sqrt(covars))
         logs = np.log(self._variances(scales) * 0.3989422804014327)  # 1 / √(2π)
         parameters = [np.add.reduce(logs, -1) + self._log_weights(), means, scales]
         if self.place.missing:
-            symmetric = (covars + covars.swapaxes(-1, -2)) / 2 if self.has_matrices else None
+            symmetric = (covars + covars.swapaxes(-1, -2)) / 2 if has_matrices else None
             parameters.append(-2 * logs if symmetric is None else symmetric)
         if means.ndim == 3:
             parameters = [values[:, :, None] for values in parameters]
-        kernel = "gaussian_full" if self.has_matrices else "gaussian_diag"
+        kernel = "gaussian_full" if has_matrices else "gaussian_diag"
         return [self.place.term(kernel, *parameters)]
 
     def excludes(self, block: NDArray[Any]) -> tuple[Mask, str]:
@@ -125,9 +125,9 @@ class Gaussians(Family):
             scatter = scatter + (outer(offset) if self.has_matrices else offset**2)
         if self.has_matrices:
             count = count[..., None]
-        elif self.common_axes(covar_name):
-            count = count + np.zeros_like(scatter)
-        scatter, count = self.pooled(covar_name, scatter), self.pooled(covar_name, count)
+        if self.common_axes(covar_name):
+            count = count if self.has_matrices else count + np.zeros_like(scatter)
+            scatter, count = self.pooled(covar_name, scatter), self.pooled(covar_name, count)
         if self.scatter_prior is not None:
             scatter, count = scatter + self.scatter_prior, self._with_prior_count(count)
         return new._with_covars(ratio_or(self.covars, scatter, count))
@@ -196,7 +196,7 @@ class Gaussians(Family):
 
     def _scatter(self, count: Floats, first: Floats, second: Floats, shift: Floats) -> Floats:
         """Σγ(y − s)² = Σγy² − 2s·(Σγy − s·Σγ / 2). Matrices are made symmetric later."""
-        lever = 2 * first - count * shift
+        lever = first + first - count * shift
         if self.has_matrices:
             return second - shift[..., :, None] * lever[..., None, :]
         return second - shift * lever

@@ -186,9 +186,7 @@ class Matrix(Part):
     def count_free(self) -> int:
         """The number of parameters that training would estimate, from these starting values."""
         return sum(
-            self.domain(name).count(
-                values, ~np.broadcast_to(self.held.get(name, False), values.shape)
-            )
+            self.domain(name).count(values, ~np.full(values.shape, self.held.get(name, False)))
             for name, values in self.values().items()
             if self.held.get(name) is not True
         )
@@ -302,7 +300,8 @@ class Matrix(Part):
         total: Any = None if self.start_shares is None else self.start_penalty()
         for prior, probs in (self.start_prior, self.start), (self.trans_prior, self.trans):
             if prior is not None:
-                total = prior.log_density(probs) + (0 if total is None else total)
+                own = prior.log_density(probs)
+                total = own if total is None else own + total
         return total  # type: ignore[no-any-return]
 
     def permuted(self, order: Indices) -> Self:
@@ -327,7 +326,9 @@ def start_slopes(trans: Floats, start: Floats, firsts: Floats) -> Floats:
 
 def is_symmetric(values: Floats) -> bool:
     """Whether (K,) or (K, K) values are the same in any order of the states."""
-    values = np.nan_to_num(values, nan=-1)
+    if (is_open := np.isnan(values)).all():
+        return True
+    values = np.where(is_open, -1, values)
     if values.ndim < 2:
         return bool((values == values.flat[0]).all())
     is_stay = np.eye(values.shape[-1], dtype=bool)
