@@ -166,6 +166,9 @@ class Search:
                 if ahead is not None:
                     lead = np.maximum(lead, ahead[:, None] + _CLOSE)
                 can_catch_up = standings + _PATIENCE * gains >= lead - _CLOSE
+                if self._n_groups > 1:  # where no start has moved, none can return
+                    moved = np.bincount(runs.active // standings.shape[1], minlength=len(lead))
+                    can_catch_up[moved == 0] = False
                 is_active = self._distinct(runs, standings, is_active & can_catch_up.ravel())
             runs.choose(is_active)
             if time.monotonic() > self._next_report:
