@@ -17,7 +17,7 @@ from hmmfast._inference.batch import Batch
 from hmmfast._model.data import Data, Sequences, ranges
 from hmmfast._model.em import AcceleratedEM
 from hmmfast._model.moves import N_MOVES, Moves
-from hmmfast._model.stack import Stack
+from hmmfast._model.stack import LONGEST_WHOLE, Stack
 from hmmfast._model.starts import Labellings, Starts
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import Mask
@@ -316,7 +316,9 @@ def _cut(data: Sequences) -> Sequences:
     if len(lengths) >= _LANES * n_groups:
         return data
     totals = np.diff(data.row_bounds).repeat(len(lengths) // n_groups)
-    counts = np.maximum((2 * _LANES * lengths + totals) // (2 * totals), 1)
+    # Whole packs, of stretches that are short enough to run in a stack.
+    n_stretches = _LANES * -(-totals // (_LANES * LONGEST_WHOLE))
+    counts = np.maximum((2 * n_stretches * lengths + totals) // (2 * totals), 1)
     number, parts, whole = (
         ranges(np.zeros_like(counts), counts),
         counts.repeat(counts),
