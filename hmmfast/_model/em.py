@@ -97,6 +97,8 @@ class AcceleratedEM:
         #: What the objective gained in the last cycle.
         self.gain = np.full(size, np.inf)
         self.visits = np.ones(stack.chain.start.shape)
+        #: The (K, M) square roots of the states' row counts, sorted. Roots have even noise.
+        self.sizes = self.visits.T.copy()
         self.collapsed = np.zeros(size, bool)
         self.converged = np.zeros(size, bool)
         self.n_done = np.zeros(size, np.intp)
@@ -153,13 +155,15 @@ class AcceleratedEM:
         converged = (gain < tol) & ((gain < tol / 100) | ((gain <= last_gain) & may_be_slowing))
         has_failed = ~np.isfinite(objective)
         scores[has_failed] = gain[has_failed] = -np.inf
-        collapsed = after.collapsed(visits / self._weight).any(axis=1)
+        n_rows = visits / self._weight
+        collapsed = after.collapsed(n_rows).any(axis=1)
 
         self._current = after
         self._history += [(active, each.reported) for each in steps]
         self.n_done[active], self.converged[active] = n_done + len(steps), converged
         self.scores[active], self.gain[active] = scores, gain
         self.visits[active], self.collapsed[active] = visits, collapsed
+        self.sizes[:, active] = np.sqrt(np.sort(n_rows)).T
 
     def _extrapolate(self, first: Step, second: Step) -> tuple[Step, Mask]:
         """The step from the extrapolated point or, for the models that it fails, `second`."""

@@ -179,10 +179,6 @@ class Search:
                     file=sys.stderr,
                 )
 
-    def _sizes(self, visits: Floats) -> Floats:
-        """The square roots of the states' row counts, sorted. Roots have even noise."""
-        return np.sqrt(np.sort(visits) / self._weight)
-
     def _distinct(self, runs: AcceleratedEM, standings: Floats, is_asked: Mask) -> Mask:
         """Which of these starts are not close behind another with states of the same sizes."""
         size, is_distinct = standings.shape[1], is_asked.copy()
@@ -193,8 +189,8 @@ class Search:
         reach = 2 * np.abs(runs.gain.take(asked)) / self._weight + _RACE_TOL
         is_behind = np.where(others < asked, behind >= 0, behind > 0) & (behind <= reach)
         if len(followers := asked.take(is_behind.nonzero()[0])):
-            sizes = self._sizes(runs.visits.take([followers, others[is_behind]], 0))
-            is_distinct[followers[(np.abs(sizes[0] - sizes[1]) < 0.25).all(axis=1)]] = False
+            apart = np.abs(runs.sizes.take(followers, 1) - runs.sizes.take(others[is_behind], 1))
+            is_distinct[followers[apart.max(axis=0) < 0.25]] = False
         return is_distinct
 
     def _finalists(self, race: AcceleratedEM) -> Mask:
@@ -213,11 +209,11 @@ class Search:
         Starts that reach the leader by themselves show that there are few optima to look through.
         """
         standings, n_states = self._standings(race), self._chain.n_states
-        sizes = self._sizes(race.visits).reshape(*standings.shape, -1)
-        leaders = sizes[np.arange(len(sizes)), standings.argmax(axis=1), None]
+        sizes = race.sizes.reshape(-1, *standings.shape)
+        leaders = sizes[:, np.arange(len(standings)), standings.argmax(axis=1), None]
         projected = standings + 3 * np.maximum(race.gain, 0).reshape(standings.shape) / self._weight
         agrees = (projected >= standings.max(axis=1, keepdims=True) - 1) & (
-            np.abs(sizes - leaders).max(axis=2) < 0.6
+            np.abs(sizes - leaders).max(axis=0) < 0.6
         )
         n_agreeing = agrees.sum(axis=1)
         is_hard = n_states > 3 or self._chain.prunes or self._has_components
