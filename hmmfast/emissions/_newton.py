@@ -32,14 +32,15 @@ def stencil(n: int) -> Floats:
 def derivatives(values: Floats, n: int, spacing_factor: float = 1) -> tuple[Floats, Floats]:
     """The (..., n) gradient and (..., n, n) Hessian, from (points, ...) values on the stencil."""
     spacing = spacing_factor * SPACING
-    ahead, behind = np.split(np.moveaxis(values[1:] - values[0], 0, -1), 2, axis=-1)
-    slope, second = (ahead - behind)[..., :n] / (2 * spacing), (ahead + behind) / spacing**2
+    changes, half = values[1:] - values[0], len(values) // 2
+    ahead, behind = changes[:half], changes[half:]
+    slope, second = (ahead[:n] - behind[:n]) / (2 * spacing), (ahead + behind) / spacing**2
+    slope = slope.transpose(*range(1, slope.ndim), 0)
     hessian = np.empty((*slope.shape, n))
     for i in range(n):
-        hessian[..., i, i] = second[..., i]
+        hessian[..., i, i] = second[i]
     for pair, (i, j) in enumerate(combinations(range(n), 2), n):
-        mixed = (second[..., pair] - second[..., i] - second[..., j]) / 2
-        hessian[..., i, j] = hessian[..., j, i] = mixed
+        hessian[..., i, j] = hessian[..., j, i] = (second[pair] - second[i] - second[j]) / 2
     return slope, hessian
 
 
@@ -69,6 +70,6 @@ def maximize(objective: Callable[[Floats], Floats], free: Floats, is_free: Float
         # After so short a step, the next would be too short to matter.
         goes_on = (values.max(axis=0) > values[0]) & (np.abs(change).max(axis=-1) > 3e-3)
         is_free = is_free * goes_on[..., None]
-        if not is_free.any():
+        if not np.count_nonzero(is_free):
             break
     return free

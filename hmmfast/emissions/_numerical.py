@@ -39,6 +39,8 @@ def _coordinates(family: "Family", names: list[str]) -> tuple[Floats, Floats]:
 def _at(family: Own, names: list[str], free: Floats) -> Own:
     """At a block's coordinates, which may have an axis in front."""
     moved = family.from_free({name: free[..., n] for n, name in enumerate(names)})
+    if len(names) == len(family.declared):  # they all have the same shape
+        return moved
     arrays = np.broadcast_arrays(*moved.values().values())
     return moved.replace(**dict(zip(family.declared, arrays, strict=True)))
 

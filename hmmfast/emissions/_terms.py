@@ -88,7 +88,7 @@ class Student(NamedTuple):
 
     def objective(self, sums: Sums, at: "Student") -> Floats:
         # log is concave, so its tangent at the E-step's 1 + z² gives a bound that touches there.
-        count, squares, firsts, logs = np.moveaxis(sums[0][0], -1, 0)
+        count, squares, firsts, logs = sums[0][0].transpose(3, 0, 1, 2)
         shift, ratio = (self.loc - at.loc) / at.width, at.width / self.width
         moved = ratio**2 * (squares - 2 * shift * firsts + shift**2 * (count - squares))
         bound: Floats = count * self.constant - self.power * (logs + moved - squares)
