@@ -70,16 +70,23 @@ def check_sums_to_one(name: str, values: ArrayLike) -> None:
         raise ValueError(f"{name} rows must sum to 1, but row {row} sums to {sums.flat[row]:.6g}")
 
 
+def all_exceed(values: Floats, bound: float) -> bool:
+    """False if any is NaN. On a small array, argmin takes a fifth of the time of min or all."""
+    return not values.size or values.item(values.argmin()) > bound
+
+
 def log(values: ArrayLike) -> Floats:
     """The logarithm, quietly -inf at zero."""
+    array = np.asarray(values, dtype=np.float64)
+    if all_exceed(array, 0):
+        return np.log(array)
     with np.errstate(divide="ignore"):
-        logs: Floats = np.log(np.asarray(values, dtype=np.float64))
-    return logs
+        return np.log(array)
 
 
 def ratio_or(previous: Any, numerator: Floats, evidence: Floats) -> Floats:
     """`numerator / evidence`, and `previous` where there is no evidence."""
-    if not evidence.size or evidence.item(evidence.argmin()) > NO_EVIDENCE:  # min is slower
+    if all_exceed(evidence, NO_EVIDENCE):
         return numerator / evidence
     has_evidence = evidence > NO_EVIDENCE
     return np.where(has_evidence, numerator / np.where(has_evidence, evidence, 1), previous)

@@ -76,14 +76,17 @@ class Gaussians(Family):
         return per_group if self.means.ndim == 3 else per_group[:, :, None]
 
     def _log_weights(self) -> Any:
-        """What is added to each Gaussian's log-density."""
-        return 0.0
+        """What is added to each Gaussian's log-density, if anything."""
+        return None
 
     def compiled(self) -> list[Term]:
         means, covars, has_matrices = self.means, self.covars, self.has_matrices
         scales = _covariance.whiten(covars) if has_matrices else np.reciprocal(np.sqrt(covars))
         logs = np.log(self._variances(scales) * 0.3989422804014327)  # 1 / √(2π)
-        parameters = [np.add.reduce(logs, -1) + self._log_weights(), means, scales]
+        constants = logs[..., 0] if logs.shape[-1] == 1 else np.add.reduce(logs, -1)
+        if (weights := self._log_weights()) is not None:
+            constants = constants + weights
+        parameters = [constants, means, scales]
         if self.place.missing:
             symmetric = (covars + covars.swapaxes(-1, -2)) / 2 if has_matrices else None
             parameters.append(-2 * logs if symmetric is None else symmetric)
@@ -116,12 +119,15 @@ class Gaussians(Family):
             if mean_name in self.shared
             else ratio_or(0.0, pull, weight)
         )
-        new = self.updated(**{mean_name: centre + shift})
-        if self.held.get(covar_name) is True:
-            return new
-        scatter = self._scatter(count, first, second, new.means - centre)
+        means = centre + shift
+        if self.held or self.limits():
+            new = self.updated(**{mean_name: means})
+            if self.held.get(covar_name) is True:
+                return new
+            means = new.means
+        scatter = self._scatter(count, first, second, means - centre)
         if self.mean_weight is not None:
-            offset = np.sqrt(self.mean_weight) * (new.means - self.mean_prior)
+            offset = np.sqrt(self.mean_weight) * (means - self.mean_prior)
             scatter = scatter + (outer(offset) if self.has_matrices else offset**2)
         if self.has_matrices:
             count = count[..., None]
@@ -130,7 +136,7 @@ class Gaussians(Family):
             scatter, count = self.pooled(covar_name, scatter), self.pooled(covar_name, count)
         if self.scatter_prior is not None:
             scatter, count = scatter + self.scatter_prior, self._with_prior_count(count)
-        return new._with_covars(ratio_or(self.covars, scatter, count))
+        return self._with_covars(ratio_or(self.covars, scatter, count), **{mean_name: means})
 
     def gradient(self, sums: Sums) -> dict[str, Floats]:
         count, pull, scatter = self.unpacked(sums)
@@ -201,12 +207,12 @@ class Gaussians(Family):
             return second - shift[..., :, None] * lever[..., None, :]
         return second - shift * lever
 
-    def _with_covars(self, covars: Floats) -> Self:
+    def _with_covars(self, covars: Floats, **others: Floats) -> Self:
         floor = self._aligned(self.variance_floor)
         covars = (
             _covariance.floored(covars, floor) if self.has_matrices else np.maximum(covars, floor)
         )
-        return self.updated(**{self.names[1]: self._declared_form(covars)})
+        return self.updated(**others, **{self.names[1]: self._declared_form(covars)})
 
     @property
     def may_overshoot(self) -> bool:  # type: ignore[override]
