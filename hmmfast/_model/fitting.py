@@ -184,6 +184,11 @@ class EachFit:
             and not any(map(callable, vars(model).values()))
             and type(model).fit is Fitting.fit
         )
+        self._mutable = [
+            name
+            for name, value in vars(model).items()
+            if not isinstance(value, str | int | float | None) and name != "_errors"
+        ]
         self.fitted: list[Any] = []
         self.waiting: dict[Hashable, list[tuple[int, Sequences]]] = defaultdict(list)
         self.faults: dict[str, tuple[dict[int, str], type[Warning]]] = {}
@@ -197,9 +202,9 @@ class EachFit:
         if not (self._is_by_parts and isinstance(model.random_state, int | None)):
             return copy.deepcopy(model)
         new = object.__new__(type(model))  # what training changes, it replaces
-        for name, value in vars(model).items():
-            is_plain = value is None or isinstance(value, str | int | float) or name == "_errors"
-            vars(new)[name] = value if is_plain else copy.copy(value)
+        vars(new).update(vars(model))
+        for name in self._mutable:
+            vars(new)[name] = copy.copy(vars(model)[name])
         if hasattr(new, "monitor_"):
             new.monitor_.history = copy.copy(model.monitor_.history)
         return new
