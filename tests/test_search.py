@@ -16,6 +16,10 @@ from scipy import stats
 
 import hmmfast
 from hmmfast import hmm, vhmm
+from hmmfast._inference.batch import Batch
+from hmmfast._model import search
+from hmmfast._model.data import Sequences
+from hmmfast._model.stack import LONGEST_WHOLE
 
 pytestmark = allow_early_stop
 SEEDS = range(3)
@@ -99,6 +103,14 @@ def test_the_search_is_the_same_on_any_number_of_threads(kind, n_rows):
     for other in more:
         assert_learned_alike(other, one)
         assert list(other.monitor_.history) == list(one.monitor_.history)
+
+
+@pytest.mark.parametrize("lengths", [[50_000], [26_000, 20_000], [65_536], [7_000, 33_000]])
+def test_long_sequences_race_as_one_stack(lengths):
+    X = np.zeros((sum(lengths), 1))
+    stretches = search._cut(Sequences(Batch(X, lengths))).lengths
+    assert stretches.max() <= LONGEST_WHOLE
+    assert set(np.cumsum(lengths)) <= set(stretches.cumsum())
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -312,8 +312,8 @@ def _cut(data: Sequences) -> Sequences:
     if len(lengths) >= _LANES * n_groups:
         return data
     totals = np.diff(data.row_bounds).repeat(len(lengths) // n_groups)
-    # Whole packs, of stretches that are short enough to run in a stack.
-    n_stretches = _LANES * -(-totals // (_LANES * LONGEST_WHOLE))
+    # Whole packs, of stretches that run in a stack even if rounding makes them half as long again.
+    n_stretches = _LANES * -(-3 * totals // (2 * _LANES * LONGEST_WHOLE))
     counts = np.maximum((2 * n_stretches * lengths + totals) // (2 * totals), 1)
     number, parts, whole = (
         ranges(np.zeros_like(counts), counts),
