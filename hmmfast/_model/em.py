@@ -141,7 +141,6 @@ class AcceleratedEM:
         steps = [self._step(self._current, self._last)]
         if n_left > 1:
             steps.append(self._step(steps[0].after, steps[0]))
-        # On a plateau the gains are small too, but they grow.
         may_be_slowing = last_gain < 10 * tol
         if n_left > 2:
             trial, is_extrapolated = self._extrapolate(*steps)
@@ -152,6 +151,7 @@ class AcceleratedEM:
         gain = (
             objective - steps[0].objective if n_left > 1 else np.abs(scores - self.scores[active])
         )
+        # On a plateau the gains are small too, but they grow.
         converged = (gain < tol) & ((gain < tol / 100) | ((gain <= last_gain) & may_be_slowing))
         has_failed = ~np.isfinite(objective)
         scores[has_failed] = gain[has_failed] = -np.inf
@@ -188,11 +188,8 @@ class AcceleratedEM:
         if len(failed):
             before = before.put(failed, second.before.take(failed))
             after = after.put(failed, second.after.take(failed))
-            log_prob, firsts, moves, objective = (
-                put(own, failed, other.take(failed, 0))
-                for own, other in zip(
-                    (*expected[:3], objective), (*second.expected[:3], second.objective), strict=True
-                )
-            )
-            expected = Expectation(log_prob, firsts, moves, [])
+            objective = put(objective, failed, second.objective[failed])
+            pairs = zip(expected[:3], second.expected[:3], strict=True)
+            log_prob, firsts, moves = (put(own, failed, other[failed]) for own, other in pairs)
+            expected = Expectation(log_prob, firsts, moves, sums=[])  # the M-step has used those
         return Step(before, expected, objective, after), is_better

@@ -38,7 +38,8 @@ def _x_log_x(counts: Any) -> Floats:
 def _moments(features: Floats, labels: Integers, n: int) -> Floats:
     """The (n, 1 + 2F) count, sums and sums of squares of each label's rows."""
     columns = features.T.copy()
-    return np.array([np.bincount(labels, own, n) for own in (None, *columns, *columns**2)]).T
+    sums = [np.bincount(labels, own, n) for own in (None, *columns, *columns**2)]
+    return np.array(sums, np.float64).T
 
 
 def _fit(moments: Floats) -> Floats:
