@@ -99,6 +99,7 @@ def test_labels_that_are_not_targets_are_never_read():
         ((frames(5, 4), [1.5]), "target"),
         ((frames(5, 4), [[1, 2], [1, 2]]), "target"),
         (([frames(5, 4)] * 2, [[1]]), "target"),
+        (([frames(5, 4)], 3), "target"),
         ((np.zeros(5), [1]), "log_probs"),
         ((np.full((5, 4), np.nan), [1]), "(?i)nan"),
     ],
