@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hmmfast._hmmlearn.covars import per_state
+from hmmfast._parts.lazy import scipy
 from hmmfast.emissions._covariance import diagonal_matrices, has_matrices
-from hmmfast.emissions._family import scipy
 
 __all__ = ["fill_covars", "log_normalize", "normalize"]
 

@@ -276,3 +276,20 @@ def test_a_users_family_with_a_distribution_samples_and_forecasts():
     assert_allclose([X[states == k].mean() for k in range(2)], [1, 10], rtol=0.1)
     probs, mean = model.forecast(X, 2)
     assert_allclose(mean, probs @ [[1], [10]])
+
+
+@pytest.mark.parametrize("size", [1e-6, 0.3, 14.5, 15, 2e4, 1e6])
+def test_a_negative_binomial_keeps_its_digits_at_any_size(size):
+    x = np.arange(40)
+    ratios = (size + x[:-1]) / (x[:-1] + 1) * 7 / (size + 7)  # of each probability to the last
+    expected = np.append(0, np.log(ratios).cumsum()) - size * np.log1p(7 / size)
+    model = HMM(1, emissions.NegativeBinomial(7, size), [[1]])
+    assert_allclose([model.score([count]) for count in x], expected, rtol=0, atol=1e-12)
+
+
+def test_one_m_step_leaves_a_size_that_is_far_too_large():
+    x = np.random.default_rng(0).negative_binomial(40, 40 / 48, 3000)
+    far, near = (HMM(1, emissions.NegativeBinomial(8, size), [[1]]) for size in (9e5, 40))
+    near.fit(x)
+    far.set_params(n_iter=1).fit(x)
+    assert_allclose(far.params_["size"], near.params_["size"], rtol=1e-3)

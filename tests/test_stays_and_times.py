@@ -9,7 +9,7 @@ from regressions import SETUPS, Durations, Plain, Rates, Setup, fitted_values, r
 from scipy import stats
 
 from hmmfast import HMM, transitions
-from hmmfast.emissions import Binomial, Normal, Poisson
+from hmmfast.emissions import Binomial, NegativeBinomial, Normal, Poisson
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -41,11 +41,18 @@ def test_stays_far_longer_than_expected_are_exact(family, start, gap):
 
 
 def test_the_rounding_of_a_density_is_not_taken_for_its_tail():
-    """At such a size, which fits of Poisson stays reach, the terms add up to 1 − 1e-9."""
-    setup, table = Setup(Plain(), moves=Durations("NegativeBinomial")), staying([5, 300], 100)[0]
-    own = {"y.mean": [0, 100], "durations.mean": [1, 23], "durations.size": [7e5, 7e5]}
-    values = setup.values | {key: np.array(pair) for key, pair in own.items()}
-    assert_allclose(setup.model(values).score(table), setup.score(table, values), rtol=1e-9)
+    """At such a size, which fits of Poisson stays reach, SciPy's terms add up to 1 − 1e-9."""
+
+    class Rounded(NegativeBinomial):
+        def log_density(self, x):
+            return stats.nbinom.logpmf(x, self.size, self.size / (self.size + self.mean))
+
+    y = staying([5, 300], 100)[0]["y"]
+    found, expected = (
+        HMM(2, Normal([0, 100], 1), transitions.Durations(family([1, 23], 7e5), 1 - np.eye(2)))
+        for family in (Rounded, NegativeBinomial)
+    )
+    assert_allclose(found.score(y), expected.score(y), rtol=1e-9)
 
 
 def test_long_stays_are_learnt_from_a_start_with_short_ones():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmfast.emissions._family import scipy
+from hmmfast._parts.lazy import scipy
 
 
 def logdet(matrices: Any) -> Any:

@@ -31,8 +31,8 @@ from hmmfast._model.monitor import ConvergenceMonitor
 from hmmfast._model.stack import Stack
 from hmmfast._model.training import Fit, Settings
 from hmmfast._parts.arrays import check_integer
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import Part
-from hmmfast.emissions._family import scipy
 from hmmfast.transitions._matrix import Matrix
 
 _log = logging.getLogger("hmmfast.base")

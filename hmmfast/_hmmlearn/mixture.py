@@ -21,10 +21,10 @@ from hmmfast._inference.engine import Sums
 from hmmfast._model.inputs import Observations
 from hmmfast._model.stack import Emissions
 from hmmfast._parts.arrays import Floats, check_integer, check_sums_to_one, log, require, shaped
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.walk import States, cumulative
 from hmmfast.emissions import Family, GaussianMixture, MultivariateNormal
 from hmmfast.emissions._covariance import has_matrices
-from hmmfast.emissions._family import scipy
 from hmmfast.stats import log_multivariate_normal_density
 
 _COMPONENT_HOOK = ("_compute_log_weighted_gaussian_densities",)

@@ -19,10 +19,10 @@ from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Chains, Term
 from hmmfast._parts.arrays import Floats, ratio_or, sum_per_model
 from hmmfast._parts.domains import POSITIVE, Domain
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import Indices, parameter
 from hmmfast.emissions import Categorical, MultivariateNormal
 from hmmfast.emissions._covariance import diagonal_matrices, outer
-from hmmfast.emissions._family import scipy
 from hmmfast.emissions._sample import Sample
 from hmmfast.transitions._matrix import Matrix, is_symmetric
 

@@ -11,8 +11,8 @@ from hmmfast._hmmlearn.draws import as_random_state
 from hmmfast._inference import rows as _rows
 from hmmfast._inference.batch import Batch
 from hmmfast._parts.arrays import NO_EVIDENCE, Floats, ratio_or
+from hmmfast._parts.lazy import scipy
 from hmmfast.emissions._covariance import floored
-from hmmfast.emissions._family import scipy
 
 #: Up to this many rows are all clustered, which gives hmmlearn's clusters.
 _ALL_ROWS = 10_000

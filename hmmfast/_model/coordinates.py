@@ -11,7 +11,7 @@ import numpy as np
 from hmmfast._model.data import Data
 from hmmfast._model.stack import Expectation, Stack
 from hmmfast._parts.arrays import Floats
-from hmmfast.emissions._family import scipy
+from hmmfast._parts.lazy import scipy
 
 MAX_PARAMETERS = 4000
 #: The most entries that the directions of all the parameters may have.

@@ -14,7 +14,8 @@ from hmmfast._inference.request import Emitter
 from hmmfast._model.residuals import move_logs
 from hmmfast._model.stack import Stack
 from hmmfast._parts.arrays import Floats
-from hmmfast.emissions._family import Family, mixed, scipy
+from hmmfast._parts.lazy import scipy
+from hmmfast.emissions._family import Family, mixed
 from hmmfast.emissions._regression import Regression
 
 #: With lags, the steps after the first are simulated this many times.

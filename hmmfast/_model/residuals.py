@@ -12,7 +12,8 @@ from hmmfast._inference.request import Emitter
 from hmmfast._model import design
 from hmmfast._model.stack import Stack
 from hmmfast._parts.arrays import Floats
-from hmmfast.emissions._family import Family, scipy
+from hmmfast._parts.lazy import scipy
+from hmmfast.emissions._family import Family
 from hmmfast.emissions._tails import log_sum
 
 KINDS = ("forecast", "ordinary")

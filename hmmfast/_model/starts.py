@@ -17,7 +17,7 @@ from hmmfast._kernels.clusters import cluster, count_moves
 from hmmfast._model.data import Sequences, ranges
 from hmmfast._model.stack import Stack
 from hmmfast._parts.arrays import Floats
-from hmmfast.emissions._family import scipy
+from hmmfast._parts.lazy import scipy
 from hmmfast.emissions._sample import Sample
 
 Labellings = NDArray[np.int32]

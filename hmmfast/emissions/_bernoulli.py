@@ -7,9 +7,10 @@ import numpy as np
 from hmmfast._inference.engine import Sums
 from hmmfast._parts.arrays import Floats, log, ratio_or, sum_per_model
 from hmmfast._parts.domains import PROBABILITY, Interval
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import parameter
 from hmmfast._parts.prior import PSEUDO_COUNT
-from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Linear
 

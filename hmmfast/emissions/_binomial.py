@@ -10,8 +10,9 @@ from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, check_integer, ratio_or
 from hmmfast._parts.domains import COUNTS, PROBABILITY, Interval, Mask
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import parameter
-from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._family import Family
 from hmmfast.emissions._multinomial import multinomial_term
 from hmmfast.emissions._sample import Sample
 

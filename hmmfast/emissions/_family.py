@@ -1,6 +1,5 @@
 """What an emission family is, with a default for all that a log-density implies."""
 
-import importlib
 import inspect
 import itertools
 from collections.abc import Collection, Mapping
@@ -24,11 +23,6 @@ from hmmfast.emissions._terms import Called, Form, Tabulated
 _BLEND = 0.05
 PUBLIC = "hmmfast.emissions"
 _REGRESSION_OPTIONS = frozenset(("inputs", "lags", "penalty", "centred", "coef"))
-
-
-def scipy(name: str) -> Any:
-    """A module of SciPy's, imported on first use because that takes up to a second."""
-    return importlib.import_module(f"scipy.{name}")
 
 
 def _signature(cls: Any) -> inspect.Signature:
@@ -302,7 +296,7 @@ class Family(ParameterShapes, ColumnReader):
 
     def is_exchangeable(self) -> bool:
         """Whether nothing that is given tells the states apart."""
-        given = [np.nan_to_num(values, nan=np.inf) for values in self.values().values()]
+        given = [np.where(own == own, own, np.inf) for own in self.values().values()]
         given += [np.asarray(values) for values in self.priors() if np.ndim(values) > 1]
         return all((values == values[:, :1]).all() for values in given)
 
@@ -403,7 +397,7 @@ class Family(ParameterShapes, ColumnReader):
 
     def directions(self, name: str, counts: Any) -> Floats:
         values, common = getattr(self, name), self.common_axes(name)
-        is_free = ~np.broadcast_to(self.held.get(name, False), values.shape)
+        is_free = ~np.full(values.shape, self.held.get(name, False))
         if name in (limits := self.limits()):
             is_free = (
                 is_free & (values > 1.01 * limits[name][0]) & (values < limits[name][1] / 1.01)

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import POSITIVE, REAL, Interval
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import parameter
-from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._family import Family
 
 
 class FromScipy(Family):

@@ -10,11 +10,12 @@ from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, ratio_or, sum_per_model
 from hmmfast._parts.domains import Mask
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import Indices, Part
 from hmmfast._parts.walk import steps_by_label
 from hmmfast.emissions import _covariance
 from hmmfast.emissions._covariance import diagonal, diagonal_matrices, outer
-from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
 
 #: With fewer values than this per parameter, covariances shrink.

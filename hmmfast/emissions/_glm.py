@@ -10,9 +10,9 @@ from hmmfast._inference.request import Term
 from hmmfast._parts import coefficients, logits
 from hmmfast._parts.arrays import Floats, log
 from hmmfast._parts.domains import Mask
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import Indices
 from hmmfast.emissions import _newton
-from hmmfast.emissions._family import scipy
 from hmmfast.emissions._regression import Regression
 from hmmfast.emissions._sample import Sample
 

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, log
 from hmmfast._parts.domains import POSITIVE, REAL, Mask
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import Indices, parameter
-from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._family import Family
 from hmmfast.emissions._normal import ScalarGaussians
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Linear

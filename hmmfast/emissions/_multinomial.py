@@ -10,10 +10,10 @@ from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, check_integer, log
 from hmmfast._parts.domains import COUNTS, SIMPLEX, Mask
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import Indices, parameter
 from hmmfast.emissions import _tails
 from hmmfast.emissions._categorical import Probabilities
-from hmmfast.emissions._family import scipy
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import LOG_FACTORIALS, Place
 

@@ -6,9 +6,31 @@ import numpy as np
 
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import COUNTS, POSITIVE
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import parameter
-from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
+
+_HALF_LOG_TAU = np.log(2 * np.pi) / 2
+
+
+def _stirling_error(z: Floats) -> Floats:
+    """log Γ(z) − ((z − ½) log z − z + ½ log 2π), by its series where the two would cancel."""
+    s = (1 / np.maximum(z, 15)) ** 2
+    series = 1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188)))
+    errors = np.asarray(series * np.sqrt(s))
+    small = np.asarray(z)[is_small := z < 15]
+    stirling = (small - 0.5) * np.log(small) - small + _HALF_LOG_TAU
+    errors[is_small] = scipy("special").gammaln(small) - stirling
+    return errors
+
+
+def _log_beta(a: Floats, b: Floats) -> Floats:
+    """SciPy's loses digits where one argument is large, which would leave Newton's method lost."""
+    errors = _stirling_error(a) + _stirling_error(b) - _stirling_error(a + b)
+    shares = (a - 0.5) * np.log1p(b / a) + (b - 0.5) * np.log1p(a / b)
+    logs: Floats = _HALF_LOG_TAU - np.log(a + b) / 2 - shares + errors
+    return logs
 
 
 class NegativeBinomial(Family):
@@ -31,7 +53,7 @@ class NegativeBinomial(Family):
     support = COUNTS
 
     def log_density(self, x: Floats) -> Floats:
-        ways = -np.log(x + self.size) - scipy("special").betaln(self.size, x + 1)
+        ways = -np.log(x + self.size) - _log_beta(self.size, x + 1)
         odds = self.mean / self.size
         logs: Floats = ways - self.size * np.log1p(odds) - x * np.log1p(1 / odds)
         return logs

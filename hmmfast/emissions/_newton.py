@@ -16,8 +16,10 @@ from hmmfast._parts.arrays import Floats
 SPACING = 1e-3
 #: The longest step, in coordinates that are logs or standard deviations.
 _MAX_STEP = 2.0
-_FRACTIONS = np.array([0, 1, 1 / 2, 1 / 4, 1 / 16, 1 / 128])
-_MAX_STEPS = 40
+#: The multiples of a step that are tried. Towards a limit of a family, steps fall far short.
+_MULTIPLES = np.array([0, 1, 4, 1 / 2, 1 / 4, 1 / 16, 1 / 128])
+#: What is left after these is left to the next iteration of EM.
+_MAX_STEPS = 12
 
 
 @cache
@@ -64,9 +66,9 @@ def maximize(objective: Callable[[Floats], Floats], free: Floats, is_free: Float
     offsets = stencil(free.shape[-1]).reshape(*front, free.shape[-1])
     for _ in range(_MAX_STEPS):
         change = step(objective(free + offsets), is_free)
-        values = objective(free + _FRACTIONS.reshape(*front, 1) * change)
+        values = objective(free + _MULTIPLES.reshape(*front, 1) * change)
         values[values != values] = -np.inf
-        free = free + _FRACTIONS[values.argmax(axis=0), None] * change
+        free = free + _MULTIPLES[values.argmax(axis=0), None] * change
         # After so short a step, the next would be too short to matter.
         goes_on = (values.max(axis=0) > values[0]) & (np.abs(change).max(axis=-1) > 3e-3)
         is_free = is_free * goes_on[..., None]

@@ -6,8 +6,8 @@ import numpy as np
 
 from hmmfast._parts.arrays import Floats
 from hmmfast._parts.domains import POSITIVE, REAL
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import parameter
-from hmmfast.emissions._family import scipy
 from hmmfast.emissions._gaussians import Gaussians
 
 

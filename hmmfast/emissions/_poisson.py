@@ -9,8 +9,9 @@ from hmmfast._inference.engine import Sums
 from hmmfast._inference.request import Term
 from hmmfast._parts.arrays import Floats, log, ratio_or, sum_per_model
 from hmmfast._parts.domains import COUNTS, NONNEGATIVE
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import parameter
-from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import LOG_FACTORIALS
 

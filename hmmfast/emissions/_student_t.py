@@ -6,8 +6,9 @@ import numpy as np
 
 from hmmfast._parts.arrays import Floats, ratio_or
 from hmmfast._parts.domains import POSITIVE, REAL
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import parameter
-from hmmfast.emissions._family import Family, scipy
+from hmmfast.emissions._family import Family
 from hmmfast.emissions._sample import Sample
 from hmmfast.emissions._terms import Student
 

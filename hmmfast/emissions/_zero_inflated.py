@@ -103,8 +103,9 @@ class ZeroInflated(Family):
 
     def log_density(self, x: Floats) -> Floats:
         """For counts, whose own zeros mix with the extra ones."""
-        logs = log(1 - self.zero_mass) + self._inner().log_density(x)
-        return np.where(x == 0, np.logaddexp(log(self.zero_mass), logs), logs)
+        logs = np.asarray(log(1 - self.zero_mass) + self._inner().log_density(x))
+        np.logaddexp(log(self.zero_mass), logs, out=logs, where=x == 0)
+        return logs
 
     def compiled(self) -> list[Term]:
         if self.support.is_whole:

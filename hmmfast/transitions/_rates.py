@@ -11,9 +11,9 @@ from hmmfast._inference.stationary import irreducible_stationary, is_irreducible
 from hmmfast._parts.arrays import Floats, log, ratio_or, require, sum_per_model
 from hmmfast._parts.coefficients import column_names
 from hmmfast._parts.domains import NONNEGATIVE, REAL, SIMPLEX, Domain, Mask
+from hmmfast._parts.lazy import scipy
 from hmmfast._parts.part import Indices
 from hmmfast._parts.prior import PSEUDO_COUNT
-from hmmfast.emissions._family import scipy
 from hmmfast.emissions._sample import Sample
 from hmmfast.transitions._kind import Kind
 from hmmfast.transitions._matrix import start_slopes
