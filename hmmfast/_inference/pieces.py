@@ -30,7 +30,8 @@ _MAX_PLUS = ("decode", "best_score", "best_prefixes")
 
 # What is worth cutting: a sequence of so many steps and cycles, and over this share of its batch.
 ALWAYS_WHOLE = 512
-_MIN_CYCLES = 250_000
+_MIN_CYCLES = 400_000
+_ALWAYS_LONG = 3200  # however few cycles: one run of few states leaves most of a core idle
 _FAIR_SHARE = 1 / 32
 
 # Probing for the warm-up. With two warm-ups each, four places fill the widest lanes.
@@ -40,7 +41,7 @@ _PROBE_BUDGET = 0.09  # the last probe's, as a share of a serial run; with the o
 _FIRST_WARM_UPS = 24, 64  # the range of the first probe's
 _GROWTH, _MAX_GROWTH = 2.2, 6  # from one probe to the next: with nothing to go by, and at most
 _TELLING_GAP, _CERTAIN_GAP = 0.3, 1e-5  # below these, the warm-up can be guessed, and trusted
-_SAFETY = 1.25
+_SAFETY, _SAFETY_STEPS = 1.25, 12  # a short warm-up varies more from place to place
 _WEAK_DATA = 200  # a warm-up this long shows that the data barely tell some states apart
 _MAX_PLUS_DELAY = 4  # how much later all best paths meet than distributions do
 
@@ -75,7 +76,8 @@ def longest_whole(request: Request) -> int:
     if request.chain.is_left_to_right():
         return batch.longest
     cycles_per_step = 40 + request.chain.n_nonzero // 6 + batch.n_features * 2
-    least, most = max(ALWAYS_WHOLE, _MIN_CYCLES // cycles_per_step), batch.n_rows * _FAIR_SHARE
+    least = min(max(ALWAYS_WHOLE, _MIN_CYCLES // cycles_per_step), _ALWAYS_LONG)
+    most = batch.n_rows * _FAIR_SHARE
     if request.task in _TWO_PASS:
         most = min(most, _kept_steps(request.chain.n_states))
     # Those that are left whole run by themselves, and so have to be even too.
@@ -145,7 +147,7 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
         if gap < min(_TELLING_GAP, last_gap) and request.task not in _MAX_PLUS:
             trend = math.log(last_gap / gap) / (warm_up - last_warm_up)
             rate = max(min(-math.log(gap) / warm_up, trend), 1 / longest)
-            enough = _SAFETY * (warm_up + math.log(gap / _AGREEMENT) / rate)
+            enough = _SAFETY * (warm_up + math.log(gap / _AGREEMENT) / rate) + _SAFETY_STEPS
             needed = math.ceil(max(enough, warm_up * _WIDER))
             growth = min(needed / warm_up, _MAX_GROWTH)
         if needed and gap < _CERTAIN_GAP:
@@ -201,10 +203,10 @@ def _settle(
 ) -> tuple[Integers, Floats, Floats | None, Floats]:
     """Run the pieces, joining and running again until all their seams agree."""
     log_prob, statistics, seams = _run(request, pieces)
-    while True:
-        joins = piece_tables.find_joins(pieces, log_prob, seams, _AGREEMENT, repairs_left <= 0)
-        if joins is None:
-            return pieces, log_prob, statistics, seams
+    repair = request
+    while (
+        joins := piece_tables.find_joins(pieces, log_prob, seams, _AGREEMENT, repairs_left <= 0)
+    ) is not None:
         firsts, lasts = ~joins, ~np.roll(joins, -1)
         stops, stale = pieces[lasts, STOP], ~lasts[firsts]
         pieces, log_prob, seams = pieces[firsts], log_prob[firsts], seams[firsts]
@@ -212,11 +214,14 @@ def _settle(
         pieces[stale, LEAD:] *= 2
         if request.task == "count":
             # A wrong piece can't be taken out of a sum, so settle the seams first and then count.
-            if repairs_left > 0:
-                pieces = _settle(replace(request, task="smooth", output=None), pieces)[0]
-            return _settle(request, pieces, 0)
-        log_prob[stale], statistics, seams[stale] = _run(request, pieces[stale])
+            if repairs_left <= 0:
+                return _settle(request, pieces, 0)
+            repair = replace(request, task="smooth", output=None)
+        log_prob[stale], statistics, seams[stale] = _run(repair, pieces[stale])
         repairs_left -= 1
+    if repair is not request:
+        return _settle(request, pieces, 0)
+    return pieces, log_prob, statistics, seams
 
 
 def _restore_levels(request: Request, pieces: Integers, offsets: Floats) -> None:
