@@ -154,6 +154,7 @@ def _find_warm_up(request: Request, long: Integers, n_states: int) -> int | None
             return needed
         last_warm_up, last_gap, warm_up = warm_up, gap, math.ceil(warm_up * growth)
     guess = _guess_warm_up(request) * (_MAX_PLUS_DELAY if request.task in _MAX_PLUS else 1)
+    guess += 2 * _SAFETY_STEPS
     if last_warm_up < guess < min(needed or math.inf, longest / 4):
         return math.ceil(guess)
     return needed
