@@ -91,6 +91,30 @@ def test_stays_beyond_the_limit_are_refused(rate):
         model.set_params(n_threads=1).score(y) if rate else model.fit(y)
 
 
+@pytest.mark.parametrize("start", [[1, 0], "stationary"])
+def test_drawn_stays_have_their_distribution(start):
+    """In equilibrium, the first stay has r more steps with a probability ∝ P(draw ≥ r)."""
+    stays = transitions.Durations(Poisson([3, 9]), [[0, 1], [1, 0]])
+    model, rng = HMM(2, Normal([0, 1], 1), stays, start=start), np.random.default_rng(0)
+    states = model.sample(200_000, random_state=rng)[1]
+    ends = np.flatnonzero(np.diff(states))
+    for state, rate in enumerate([3, 9]):
+        draws = (np.diff(ends) - 1)[states[ends[1:]] == state]
+        assert_allclose(
+            np.bincount(draws)[:12] / len(draws), stats.poisson(rate).pmf(range(12)), atol=0.015
+        )
+    firsts = [model.sample(14, random_state=rng, currstate=0)[1].argmax() - 1 for _ in range(1500)]
+    assert_allclose(np.mean(firsts), 3 if start == [1, 0] else 15 / 8, atol=0.15)
+
+
+def test_a_sample_whose_stays_may_pass_the_limit_is_refused():
+    stays = transitions.Durations(Poisson([3, 4000]), [[0, 1], [1, 0]])
+    model = HMM(2, Normal([0, 1], 1), stays, start=[0, 1])
+    assert_array_equal(model.sample(3000)[1], 1)
+    with pytest.raises(ValueError, match="more than 4096 steps"):
+        model.sample(5000)
+
+
 def test_the_long_run_weighs_states_by_their_stays():
     model = Setup(Plain(), moves=Durations()).model()
     assert_allclose(model.get_stationary_distribution(), [4 / 11, 7 / 11])

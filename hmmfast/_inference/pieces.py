@@ -59,7 +59,7 @@ _MAX_REPAIRS = 6
 
 
 def _kept_steps(n_states: int) -> int:
-    """The longest lattice that workspace.pxd keeps, and does not compute twice."""
+    """The longest lattice of a dense chain that workspace.pxd keeps, and does not compute twice."""
     return (1 << 19 if n_states >= 128 else 1 << 17) // n_states
 
 

@@ -21,7 +21,7 @@ cdef enum:
     BLOCK_BYTES = 16 << 10      # a few blocks share the first-level cache
     MAX_BLOCK_BYTES = 512 << 10  # a quarter of that for a chain with few terms per state
     MAX_BLOCK_CYCLES = 20_000_000  # Ctrl-C is looked for between blocks
-    MAX_LATTICE_BYTES = 8 << 20  # four times that from 128 states on, whose steps cost more to redo
+    MAX_LATTICE_BYTES = 8 << 20  # or four times that, where steps cost much to redo
     CHUNK_BYTES = 512 << 10     # of a lattice that is past that limit
     MAX_SPARSE_BY_LANES = 2048  # a row of more states, by lanes, would not stay in cache
 

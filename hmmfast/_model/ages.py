@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hmmfast._model.stack import Expectation, Stack
 
 #: The share of the probability that may lie on paths that reach the last age.
-_NEGLIGIBLE = 1e-11
+NEGLIGIBLE = 1e-11
 _MAX_ROUGH_AGES = 1024
 _SPARE_AGES = 2
 
@@ -77,7 +77,7 @@ def expect(
         some.chain = some.chain.replace(n_ages=size)
         expected = run(some)
         beyond = expected.more.counts[:, 0, ..., -1].sum(axis=(1, 2))
-        is_cut = (beyond > _NEGLIGIBLE * expected.firsts.sum(axis=1)) & (not chain.is_rough)
+        is_cut = (beyond > NEGLIGIBLE * expected.firsts.sum(axis=1)) & (not chain.is_rough)
         expected.log_prob[is_cut | is_too_long[models]] = np.nan
         for n, model in enumerate(models):
             if is_cut[n] and size < MAX_STAY and not is_too_long[model]:
@@ -128,7 +128,7 @@ def long_enough(
         whole, cut = (
             engine.score_steps(own, emitter, batch, n_threads)[1] for own in (chain, closed)
         )
-        if np.allclose(whole, cut, rtol=1e-14, atol=_NEGLIGIBLE):
+        if np.allclose(whole, cut, rtol=1e-14, atol=NEGLIGIBLE):
             return chain
         if n_ages >= MAX_STAY:
             raise too_long()

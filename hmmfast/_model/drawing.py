@@ -7,9 +7,30 @@ import numpy as np
 from hmmfast._inference import engine
 from hmmfast._inference.batch import Batch
 from hmmfast._inference.chain import Chain
-from hmmfast._model import design
+from hmmfast._model import ages, design
 from hmmfast._model.stack import Stack
+from hmmfast._parts.arrays import Floats
 from hmmfast._parts.walk import States, Walk, cumulative
+from hmmfast.transitions._durations import Durations
+from hmmfast.transitions._hazards import MAX_STAY
+
+
+def _first_state(start: Floats, rng: np.random.Generator) -> int:
+    return int(cumulative(start).searchsorted(rng.random(), side="right"))
+
+
+def _path_of_stays(part: Durations, first: int, n_rows: int, rng: np.random.Generator) -> States:
+    """A stay at a time. The last of a state's kinds of stay is for the first of the path."""
+    over = part.over_by(min(n_rows, MAX_STAY))
+    if n_rows > MAX_STAY and over[..., -1].min() < 1 - ages.NEGLIGIBLE:
+        raise ages.too_long()
+    path, states, row = np.empty(n_rows, np.intp), Walk(part.trans[0], first, n_rows), 0
+    for state in states.states(iter(rng.random, None)):
+        stay = 1 + over[state, 0 if row else -1].searchsorted(rng.random(), side="right")
+        path[row : row + stay] = state
+        if (row := row + stay) >= n_rows:
+            break
+    return path
 
 
 def _path(
@@ -17,9 +38,11 @@ def _path(
 ) -> tuple[States, int]:
     """A path through the states of the kernels' emissions, and how many of those there are."""
     part, rows = stack.chain, design.designed(stack, blank)
+    if isinstance(part, Durations):
+        first = _first_state(part.start[0], rng) if first is None else first
+        return _path_of_stays(part, int(first), blank.n_rows, rng), part.n_states
     if part.is_plain:
-        if first is None:
-            first = int(cumulative(chain.start).searchsorted(rng.random(), side="right"))
+        first = _first_state(chain.start, rng) if first is None else first
         walk = Walk(chain.matrix(), int(first), blank.n_rows)
         uniforms = rng.random(blank.n_rows - 1).tolist()
         return np.fromiter(walk.states(uniforms), np.intp, blank.n_rows), part.n_states

@@ -137,6 +137,11 @@ class Durations(Kind):
         moments = family.moments()
         return self._hazards(family, 1).mean_stay if moments is None else 1 + moments[0][..., 0]
 
+    def over_by(self, n_ages: int) -> Floats:
+        """For the first model, the (K, B, L) probabilities that a stay has ended by each age."""
+        going_on = self._hazards(self._family(), n_ages).going_on[0]
+        return np.asarray(-np.expm1(going_on.cumsum(axis=-1)))
+
     def likely_ages(self) -> Floats:
         """For each model, the number of ages that most data need; fewer while starts are raced."""
         means = np.fmin(self.mean_stays().max(axis=1), MAX_STAY)
