@@ -43,9 +43,10 @@ def align(
         The label of each frame, and -1 if there is no alignment.
     """
     if is_list_of(log_probs, 2) or getattr(log_probs, "ndim", 2) == 3:
-        if (n_listed := len(targets) if np.iterable(targets) else 0) != len(log_probs):
+        targets = [*targets] if np.iterable(targets) else []
+        if len(targets) != len(log_probs):
             raise ValueError(
-                f"targets lists {n_listed} sequences, but log_probs has {len(log_probs)}"
+                f"targets lists {len(targets)} sequences, but log_probs has {len(log_probs)}"
             )
         found = solve_each(
             lambda n, threads: align(log_probs[n], targets[n], blank, n_threads=threads),
