@@ -7,6 +7,7 @@ examples:
   python bench/fits.py iteration                               one EM iteration on few rows
   python bench/fits.py each                                    fit_each against a loop
   python bench/fits.py families                                each family against GaussianHMM
+  python bench/fits.py kinds                                   each kind of model against Normal
 """
 
 import argparse
@@ -212,6 +213,43 @@ def families(options: argparse.Namespace) -> None:
         print(f"{type(family).__name__:18}" + "".join(f"{r:9.2f}×" for r in ratios), flush=True)
 
 
+def kinds(options: argparse.Namespace) -> None:
+    """The time of a default fit of each kind of model, over that of `Normal` with a matrix."""
+    from hmmfast import emissions as e
+    from hmmfast.transitions import Durations, Logit, Rates
+
+    rng, n = np.random.default_rng(options.data_seed), options.rows
+    z = (rng.integers(1, 3, n).cumsum() % 3).repeat(1 + rng.negative_binomial(4, 0.25, n))[:n]
+    u, noise = rng.normal(size=(2, n))
+    table = {
+        "x": 2 * z + noise,
+        "y": z + (z - 1) * u + noise,
+        "amount": rng.gamma(3, np.exp(z + u / 5)),
+        "count": rng.poisson(np.exp(z + u / 3)),
+        "u": u,
+        "time": rng.exponential(size=n).cumsum(),
+    }
+    models: dict[str, tuple[Any, ...]] = {
+        "Normal": ({"x": e.Normal()},),
+        "Gamma": ({"amount": e.Gamma()},),
+        "StudentT": ({"x": e.StudentT()},),
+        "NegativeBinomial": ({"count": e.NegativeBinomial()},),
+        "zero-inflated": ({"count": e.ZeroInflated(e.NegativeBinomial())},),
+        "regression": ({"y": e.Normal(inputs=["u"])},),
+        "Poisson regression": ({"count": e.Poisson(inputs=["u"])},),
+        "Hamilton, 2 lags": ({"x": e.Normal(lags=2, centred=True)},),
+        "Logit": ({"x": e.Normal()}, Logit(["u"])),
+        "Rates": ({"x": e.Normal()}, Rates("time")),
+        "Durations": ({"x": e.Normal()}, Durations(e.NegativeBinomial())),
+    }
+    times = {}
+    for name, parts in models.items():
+        fit = partial(hmmfast.HMM(3, *parts).fit, table)
+        fit()
+        times[name] = best_time(fit, options.seconds)
+        print(f"{name:20}{1e3 * times[name]:8.1f} ms{times[name] / times['Normal']:7.1f}×")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -237,6 +275,10 @@ def main() -> None:
     option = command(families)
     option("--rows", type=int, default=1_000_000)
     option("--seconds", type=float, default=0.5, help="for each timing")
+    option = command(kinds)
+    option("--rows", type=int, default=3000)
+    option("--data-seed", type=int, default=0, help="which data to draw")
+    option("--seconds", type=float, default=1.0, help="for each timing")
 
     options = parser.parse_args()
     warnings.simplefilter("ignore")
