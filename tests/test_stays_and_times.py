@@ -72,6 +72,18 @@ def test_an_e_step_takes_more_ages_than_the_last_one_reached_if_it_needs_them():
     assert_allclose(model.log_likelihood_, setup.score(table, fitted_values(model)), rtol=1e-11)
 
 
+def test_a_state_with_long_stays_survives_iterations_in_which_it_is_unused():
+    """Far below the mode a stay all but never ends, which must not rule out getting there."""
+    short = np.tile([-3.0, -3, 3, 3], 100)
+    x = np.r_[short, np.zeros(300), short] + np.random.default_rng(0).normal(size=1100)
+    stays = transitions.Durations(Poisson([1, 1, 300]), (1 - np.eye(3)) / 2)
+    model = HMM(3, Normal([-0.3, 0.3, 1], [1, 1, 1]), stays, start=[0.5, 0.5, 0])
+    history = list(model.fit(x).monitor_.history)
+    assert_array_equal(model.predict(x)[405:695], 2)
+    with pytest.warns(match="n_iter"):
+        assert_allclose(model.set_params(n_iter=4).fit(x).score(x), history[4], rtol=1e-12)
+
+
 def test_a_stay_that_the_family_rules_out_is_impossible():
     stays = transitions.Durations(Binomial([0.5, 0.5], trials=3), [[0, 1], [1, 0]])
     model = HMM(2, Binomial([0, 1], trials=1), stays, start=[1, 0])

@@ -76,7 +76,7 @@ def expect(
         some = stack.take(models)
         some.chain = some.chain.replace(n_ages=size)
         expected = run(some)
-        beyond = expected.more.counts[:, 0, ..., -1].sum(axis=(1, 2))
+        beyond = expected.more.counts[..., -1].sum(axis=(1, 2, 3))
         is_cut = (beyond > NEGLIGIBLE * expected.firsts.sum(axis=1)) & (not chain.is_rough)
         expected.log_prob[is_cut | is_too_long[models]] = np.nan
         for n, model in enumerate(models):

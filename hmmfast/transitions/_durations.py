@@ -157,8 +157,22 @@ class Durations(Kind):
     def for_race(self, is_racing: bool, own: Self) -> Self:
         return self.replace(is_rough=is_racing, in_equilibrium=own.in_equilibrium and not is_racing)
 
+    def _moves_by_age(self) -> list[Floats]:
+        """The logs of going on and of ending.
+
+        With fewer ages than the family spreads over, the last gets the largest of all that it
+        stands for. No long stay is then less likely than it should be, so none can go unnoticed.
+        """
+        last, n_ages = self.n_ages - 1, self.n_ages
+        if self.ages_reached is not None:
+            n_ages = max(n_ages, int(np.nan_to_num(self.likely_ages()).max()))
+        return [
+            np.concatenate([logs[..., :last], logs[..., last:].max(-1, keepdims=True)], axis=-1)
+            for logs in self._hazards(self._family(), n_ages)[:2]
+        ]
+
     def chains(self) -> Chains:
-        n, (going_on, ending, _) = self.n_states, self._hazards(self._family(), self.n_ages)
+        n, (going_on, ending) = self.n_states, self._moves_by_age()
         is_own = np.eye(n, dtype=bool)[:, None, None]
         trans = np.where(
             is_own, going_on[..., None], ending[..., None] + log(self.trans)[:, :, None, None]

@@ -52,6 +52,7 @@ def hazards(family: Family, n_ages: int, in_equilibrium: bool, is_rough: bool = 
     moments = family.moments()
     mean_stay: Any = 1 + moments[0][..., 0] if moments else np.nan
     # Where the last ages are improbable, four times as many draws leave nothing beyond them.
+    # A race can do with the estimate of what does lie there.
     n_draws = (1 if is_rough else 4) * n_ages + (32 if moments else 4096)
     with np.errstate(all="ignore"):
         levels = [_log_probs(family, n_draws)]
