@@ -127,11 +127,8 @@ PRIMITIVE void store_between(double *p, vec v, ptrdiff_t start, ptrdiff_t stop) 
     vec l = lane_numbers();
     _mm512_mask_storeu_pd(p, at_most(splat(start), l) & less(l, splat(stop)), v);
 #else
-    if (start <= 0 && LANES <= stop)
-        *(vec *)p = v;
-    else
-        for (int l = 0; l < LANES; l++)
-            if (start <= l && l < stop) p[l] = v[l];
+    for (int l = 0; l < LANES; l++)
+        if (start <= l && l < stop) p[l] = v[l];
 #endif
 }
 
