@@ -7,7 +7,9 @@ from hmmfast._kernels.call cimport BAD_TRANSITIONS
 from hmmfast._kernels.job cimport Job, Workspace, refuse
 from hmmfast._kernels.jumps cimport Jumps
 from hmmfast._kernels.packs cimport ALL_MOVES, Pack, Window, open_window, solo_step, to_solo
-from hmmfast._kernels.semiring cimport MaxPlus, Ring, encode_rows, planes, zero_planes
+from hmmfast._kernels.semiring cimport (
+    MaxPlus, Number, Ring, from_probability, planes, store, zero_planes,
+)
 from hmmfast._kernels.vec cimport LANES, any_lane, at_most, mask, no_lanes, splat, vec, vecs_for
 
 
@@ -21,10 +23,10 @@ cdef inline bint load_stays(
 ) noexcept nogil:
     """Those out of steps `first` on. If they are the same at all steps, they are loaded once."""
     cdef Py_ssize_t n = jump_columns(job), given = job.chain.moves.n_columns, t, j
-    cdef Py_ssize_t size = work.stays_size
-    cdef vec* plain = work.moves + 2 * size  # until the solo blocks take its place
+    cdef Py_ssize_t row = n * planes(ring), size = work.stays_size
     cdef mask fine = ~no_lanes()
     cdef Window window
+    cdef Number leave
     cdef vec stay
     cdef double padding[2]
     if job.chain.is_steady:
@@ -38,19 +40,20 @@ cdef inline bint load_stays(
     read_lanes(&job.chain.moves, &window, work.moves, work.plain_moves)
     for t in range(window.n_rows):
         for j in range(n):
-            stay = work.plain_moves[t * given + min(j, given - 1)]
-            fine &= at_most(splat(0), stay) & at_most(stay, splat(1))
-            plain[size + t * n + j] = 1.0 - stay
-            if Ring is MaxPlus:
-                stay += (1.0 - stay) * job.chain.trans.values[j]
-            plain[t * n + j] = stay
+            if j < given:
+                stay = work.plain_moves[t * given + j]
+                fine &= at_most(splat(0), stay) & at_most(stay, splat(1))
+                leave = from_probability(ring, 1.0 - stay)
+            store(ring, work.moves + size + t * row + j, n, leave)
+            store(
+                ring, work.moves + t * row + j, n,
+                from_probability(
+                    ring,
+                    stay + (1.0 - stay) * job.chain.trans.values[j] if Ring is MaxPlus else stay,
+                ),
+            )
     if any_lane(~fine):
         return refuse(job, BAD_TRANSITIONS)
-    for j in range(2):
-        encode_rows(
-            ring, plain + j * size, False, window.n_rows, n, work.moves + j * size,
-            work.move_offsets, &work.ahead,
-        )
     zero_planes(ring, padding)
     for j in range(2 if n > 1 and (pack.solo or job.chain.is_steady) else 0):
         to_solo(
