@@ -209,12 +209,13 @@ cdef inline void_apart sweep(
         if rescales:
             gain += exponent_of(cursor.peak) * LN2
         shift, lowest = inverse_power_of(cursor.peak), cursor.lowest
-        for j in range(0 if fused else width):
-            if Ring is Scaled:
-                all_but_last, lowest = lowest, lower(lowest, prior[j], trust)
-            if rescales:
-                emission[j] *= shift
-            absorb(ring, prior + j, emission + j, alpha + j, width)
+        if not fused:
+            for j in range(width):
+                if Ring is Scaled:
+                    all_but_last, lowest = lowest, lower(lowest, prior[j], trust)
+                if rescales:
+                    emission[j] *= shift
+                absorb(ring, prior + j, emission + j, alpha + j, width)
         if Ring is Scaled and solo:  # the spare lanes' zeros are not for the check
             lowest = where(padding, all_but_last, lowest)
         # The start is a prior too, but only log alpha or log beta would show that it was flushed.

@@ -294,8 +294,9 @@ class Search:
                     prunes = self._chain.prunes and n % 2
                     rank = n + N_MOVES * n_failed[group]
                     labels[n, rows] = moves.prune(rank // 2) if prunes else moves.swap(rank)
-        for row in labels if starts.aligns else ():
-            starts.align(row, np.random.default_rng(seed))
+        if starts.aligns:
+            for row in labels:
+                starts.align(row, np.random.default_rng(seed))
         return np.vstack([labels, starts.labellings(n_fresh, seed, 12 + number * n_fresh)])
 
     def leaders(self) -> Indices:

@@ -146,8 +146,9 @@ class Starts:
         else:
             with ThreadPoolExecutor(_runtime.thread_count(self.data.n_threads)) as threads:
                 list(threads.map(cluster, *zip(*jobs, strict=True)))
-        for *_, row in jobs if self.aligns else ():
-            self.align(row, rng)
+        if self.aligns:
+            for *_, row in jobs:
+                self.align(row, rng)
         if self.data.states is not None:
             self._follow_known_states(labels)
         return labels
