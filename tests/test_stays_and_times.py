@@ -47,12 +47,15 @@ def test_the_rounding_of_a_density_is_not_taken_for_its_tail():
         def log_density(self, x):
             return stats.nbinom.logpmf(x, self.size, self.size / (self.size + self.mean))
 
-    y = staying([5, 300], 100)[0]["y"]
+    setup, table = Setup(Plain(), moves=Durations("NegativeBinomial")), staying([5, 300], 100)[0]
+    own = {"y.mean": [0, 100], "durations.mean": [1, 23], "durations.size": [7e5, 7e5]}
+    values = setup.values | {key: np.array(pair) for key, pair in own.items()}
+    assert_allclose(setup.model(values).score(table), setup.score(table, values), rtol=1e-9)
     found, expected = (
         HMM(2, Normal([0, 100], 1), transitions.Durations(family([1, 23], 7e5), 1 - np.eye(2)))
         for family in (Rounded, NegativeBinomial)
     )
-    assert_allclose(found.score(y), expected.score(y), rtol=1e-9)
+    assert_allclose(found.score(table["y"]), expected.score(table["y"]), rtol=1e-9)
 
 
 def test_long_stays_are_learnt_from_a_start_with_short_ones():
