@@ -160,8 +160,8 @@ class Durations(Kind):
     def _moves_by_age(self) -> list[Floats]:
         """The logs of going on and of ending.
 
-        With fewer ages than the family spreads over, the last gets the largest of all that it
-        stands for. No long stay is then less likely than it should be, so none can go unnoticed.
+        With fewer ages than the family spreads over, the last gets the largest of those that
+        are left out. No stay among them is then less likely than it should be, or goes unnoticed.
         """
         last, n_ages = self.n_ages - 1, self.n_ages
         if self.ages_reached is not None:
